@@ -3,6 +3,19 @@
 import numpy as np
 from scipy import stats
 
+# In a history and in results.csv: `encode_mask` of the test images that the last epoch misclassified.
+MISTAKES_COLUMN = "test_mistakes"
+
+
+def encode_mask(mask: np.ndarray) -> str:
+    """A boolean vector as hexadecimal digits, after an `x` that keeps a CSV reader from parsing a number."""
+    return f"x{np.packbits(mask).tobytes().hex()}"
+
+
+def decode_mask(text: str, length: int) -> np.ndarray:
+    """The inverse of `encode_mask`."""
+    return np.unpackbits(np.frombuffer(bytes.fromhex(text[1:]), "uint8"), count=length).astype(bool)
+
 
 def compute_wilson_interval(accuracy: float, image_count: int) -> tuple[float, float]:
     """Wilson's 95% interval. It takes the images to be independent, which frames of a video are not."""

@@ -34,7 +34,7 @@ def main(
     models: Annotated[str, typer.Option(metavar="A,B", help="The capsule models to compare.")] = "",
     epochs: Annotated[int | None, typer.Option(min=1, help="Of the capsule models.")] = None,
     splits: Annotated[
-        str, typer.Option(metavar="A,B", help="Of the comparison.", show_default="random,block")
+        str, typer.Option(metavar="A,B", help="Of the ASL experiments.", show_default="random,block")
     ] = "",
     repeats: Annotated[int | None, typer.Option(min=1, help="Runs of each network.")] = None,
     mixed_precision: options.MixedPrecision = False,
@@ -71,5 +71,5 @@ def main(
             read_options=extract_read_options(dict(context.params)),
         )
         directory = out or Path("results", name, f"{files.get_directory_name(source)}-{scale}-seed{seed}")
-        report = run_experiment(EXPERIMENTS[name], request, directory, console)
+        report = run_experiment(EXPERIMENTS[name], request, directory, console, process.prepare_process)
         console.print(f"Report: {report}")

@@ -4,20 +4,21 @@ import dataclasses
 from fractions import Fraction
 
 from caps_keras.experiments.asl_mlp_vs_lstm import NESTED
-from caps_keras.experiments.asl_networks import MODELS, select_budget
-from caps_keras.experiments.plan import Experiment, Plan, Request, Scale, import_renderer, repeat_candidates
+from caps_keras.experiments.asl_networks import FIXED_LAPTOP_BUDGET, MODELS, select_budget
+from caps_keras.experiments.plan import Experiment, Plan, Request, Scale, import_renderer
 
 FRACTIONS = tuple(Fraction(1, parts) for parts in (4, 2, 1))
-# The long schedule has this many times the epochs of the other experiments.
+# The long schedule has this many times the epochs of the short one.
 LONG_FACTORS = {Scale.SMOKE: 2, Scale.LAPTOP: 5, Scale.PAPER: 3}
 SCHEDULES = (
-    "The short schedule is that of the other experiments. On the long one, a smaller fraction has "
+    "On the long schedule, a smaller fraction has "
     "proportionally more epochs, so that all take the same number of steps."
 )
 
 
 def create_plan(request: Request) -> Plan:
     budget = select_budget(request)
+    budget = FIXED_LAPTOP_BUDGET if budget.image_budget else budget
     long_epochs = request.epochs or LONG_FACTORS[request.scale] * budget.recipe.epochs
     fractions = FRACTIONS[-2:] if request.scale is Scale.SMOKE else FRACTIONS
     runs = [
@@ -34,8 +35,8 @@ def create_plan(request: Request) -> Plan:
         for kind, panel, size in (MODELS["dw_capsnet_mini"], MODELS["sc_capsnet_mini"])
         for schedule, fraction, epochs in runs
     ]
-    departures = (SCHEDULES, NESTED, *budget.list_capsule_departures(), *budget.list_data_departures())
-    return Plan(repeat_candidates(candidates, request.repeats), budget.per_class, departures, ("random",))
+    plan = budget.create_plan(candidates, (SCHEDULES, NESTED, *budget.list_capsule_departures()), request)
+    return dataclasses.replace(plan, splits=("random",))
 
 
 EXPERIMENT = Experiment(

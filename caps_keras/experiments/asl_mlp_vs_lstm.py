@@ -1,5 +1,6 @@
 """Experiment 2 of Phong and Ribeiro: MLP against LSTM heads on frozen backbones, by amount of data."""
 
+import dataclasses
 from fractions import Fraction
 
 from caps_keras.experiments.asl_networks import (
@@ -10,13 +11,11 @@ from caps_keras.experiments.asl_networks import (
     select_budget,
 )
 from caps_keras.experiments.plan import (
-    Candidate,
     Experiment,
     Plan,
     Request,
     Scale,
     import_renderer,
-    repeat_candidates,
 )
 
 FRACTIONS = tuple(Fraction(1, parts) for parts in (16, 8, 4, 2, 1))
@@ -28,24 +27,18 @@ NESTED = (
 
 def create_plan(request: Request) -> Plan:
     budget, smoke = select_budget(request), request.scale is Scale.SMOKE
-    backbones = select_backbones(request, "mobilenet_v2", "densenet201")
+    # DenseNet201's features take half an hour on 17,400 images. Data version 2 read a third of those.
+    backbones = select_backbones(request, "mobilenet_v2", *["densenet201"] * (request.data_version < 3))
     candidates = tuple(
-        Candidate(
-            {"backbone": backbone, "head": head, "fraction": str(fraction)},
-            f"{backbone}_{head}",
-            budget.head_recipe,
-            fraction=fraction,
+        budget.create_baseline(
+            f"{backbone}_{head}", {"backbone": backbone, "head": head, "fraction": str(fraction)}, fraction
         )
         for backbone in backbones
         for head in HEADS
         for fraction in (FRACTIONS[-2:] if smoke else FRACTIONS)
     )
-    per_class = None if request.scale is Scale.PAPER else budget.per_class
-    return Plan(
-        repeat_candidates(candidates, request.repeats),
-        per_class,
-        (NESTED, *budget.list_data_departures(), *describe_omissions(backbones, BACKBONES)),
-    )
+    plan = budget.create_plan(candidates, (NESTED, *describe_omissions(backbones, BACKBONES)), request)
+    return dataclasses.replace(plan, per_class=None) if request.scale is Scale.PAPER else plan
 
 
 EXPERIMENT = Experiment(
@@ -54,5 +47,5 @@ EXPERIMENT = Experiment(
     default_source="asl",
     create_plan=create_plan,
     render_findings=import_renderer("mlp_vs_lstm"),
-    choices=("backbones", "weights", "repeats"),
+    choices=("backbones", "weights", "splits", "repeats"),
 )

@@ -1,5 +1,6 @@
 """Expanding a plan to a `RunConfig` for each candidate and split."""
 
+import dataclasses
 import functools
 import itertools
 from pathlib import Path
@@ -14,6 +15,8 @@ from caps_keras.training.run_directory import RunDirectory
 
 # Of the training images, for a recipe that stops early.
 EARLY_STOPPING_FRACTION = 1 / 12
+# The most epochs that an image budget gives a small data set.
+MAX_BUDGET_EPOCHS = 80
 type Run = tuple[Candidate, str, RunConfig]
 
 
@@ -21,17 +24,28 @@ def expand_plan(plan: Plan, request: Request, directory: Path) -> list[Run]:
     """Each candidate with each split's name and its run. Runs share a setup or data where they can."""
     stream, setups, runs = functools.cache(datasets.stream), dict[str, ModelSetup](), list[Run]()
     options = migrate_read_options(request.read_options, request.data_version)
-    for candidate, split_name in itertools.product(plan.candidates, plan.splits):
+    pairs = [
+        (candidate, split_name)
+        for candidate, split_name in itertools.product(plan.candidates, plan.splits)
+        if split_name in (candidate.splits or plan.splits)
+    ]
+    for candidate, split_name in pairs:
         spec = migrate_spec(get_spec(candidate.model), request.data_version)
         source = candidate.source or request.source
         min_side = spec.min_side if spec.trains_on_features else plan.min_side
         data = stream(source, candidate.image_size or spec.size, plan.per_class, min_side, **options)
         key = repr((spec.name, id(data), candidate.options))
         setup = setups.setdefault(key, ModelSetup(spec, data, candidate.options, request.weights))
-        number = f"[{len(runs) + 1}/{len(plan.candidates) * len(plan.splits)}]"
+        number = f"[{len(runs) + 1}/{len(pairs)}]"
+        split = _create_split(data, split_name, candidate, request.seed)
+        if candidate.image_budget:
+            epochs = min(MAX_BUDGET_EPOCHS, max(1, round(candidate.image_budget / len(split.train))))
+            candidate = dataclasses.replace(
+                candidate, recipe=dataclasses.replace(candidate.recipe, epochs=epochs)
+            )
         config = RunConfig(
             setup,
-            _create_split(data, split_name, candidate, request.seed),
+            split,
             candidate.recipe,
             request.seed + candidate.repeat,
             RunDirectory(directory / "runs" / f"{candidate.name}-{split_name}"),

@@ -1,7 +1,7 @@
 """The time that an experiment will take, from a few steps of some of its networks on this hardware."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import keras
 import numpy as np
@@ -17,25 +17,31 @@ SAMPLE_COUNT = 3
 SCORING_SHARE = 1 / 3
 
 
-def estimate_seconds(configs: Iterable[RunConfig], context: RunContext) -> float:
-    """For the remaining epochs, and any backbone's features. It also sets `context.epoch_seconds`."""
-    remaining = [config for config in configs if config.count_remaining_epochs()]
-    remaining.sort(key=lambda config: config.setup.spec.name)
-    total = _estimate_feature_seconds(remaining, context)
-    for _, group in itertools.groupby(remaining, lambda config: config.setup.spec.name):
-        runs = list(group)
-        by_size = {config.setup.sizes.multiply_adds: config for config in runs}
-        sizes = np.unique(np.quantile(list(by_size), np.linspace(0, 1, SAMPLE_COUNT), method="nearest"))
-        first_calls, per_image = np.array([_time_training(by_size[size]) for size in sizes]).T
-        for config in runs:
-            image_count = len(config.split.train) + SCORING_SHARE * len(config.split.held_out)
-            seconds = image_count * np.interp(config.setup.sizes.multiply_adds, sizes, per_image)
-            context.epoch_seconds[config] = seconds
-            total += first_calls.mean() + seconds * config.count_remaining_epochs()
-    return total
+def select_samples(configs: Iterable[RunConfig]) -> list[RunConfig]:
+    """The runs to time: for each model, those with the fewest, the median and the most multiply-adds."""
+    models: dict[str, dict[int, RunConfig]] = {}
+    for config in configs:
+        models.setdefault(config.setup.spec.name, {})[config.setup.sizes.multiply_adds] = config
+    quantiles = np.linspace(0, 1, SAMPLE_COUNT)
+    return [
+        by_size[size]
+        for by_size in models.values()
+        for size in np.unique(np.quantile(list(by_size), quantiles, method="nearest"))
+    ]
 
 
-def _time_training(config: RunConfig) -> StepTime:
+def estimate_epoch_seconds(config: RunConfig, times: Mapping[RunConfig, StepTime]) -> float:
+    """Interpolates `times`, which has `time_training` of each run of `select_samples`."""
+    points = [
+        (sample.setup.sizes.multiply_adds, time.later_call)
+        for sample, time in times.items()
+        if sample.setup.spec.name == config.setup.spec.name
+    ]
+    image_count = len(config.split.train) + SCORING_SHARE * len(config.split.held_out)
+    return image_count * float(np.interp(config.setup.sizes.multiply_adds, *np.transpose(sorted(points))))
+
+
+def time_training(config: RunConfig, context: RunContext) -> StepTime:
     """The first step's seconds, and the seconds of each image in a later step."""
     model, images, labels = config.create_compiled_batch()
     first_call, later_call = time_step(lambda: model.train_on_batch(images, labels))
@@ -43,7 +49,9 @@ def _time_training(config: RunConfig) -> StepTime:
     return StepTime(first_call, later_call / len(labels))
 
 
-def _estimate_feature_seconds(configs: list[RunConfig], context: RunContext) -> float:
+def estimate_feature_seconds(configs: list[RunConfig], context: RunContext) -> float:
+    """The time to compute the features of each frozen backbone."""
+
     def estimate_backbone(extractor: keras.Model, config: RunConfig) -> float:
         data = config.setup.data
         images = data.images[np.resize(np.arange(len(data)), baselines.get_batch_size())]

@@ -81,6 +81,8 @@ class Candidate:
         source: Its data, in an experiment on several sources.
         repeat: Is added to the seed.
         narrowing: The keys of `options` that make it smaller than the paper's network.
+        image_budget: If set, the recipe gets the epochs that show this many training images in total.
+        splits: The splits of the plan that it is limited to. Empty means all.
     """
 
     tags: dict[str, str | int]
@@ -92,6 +94,8 @@ class Candidate:
     source: str = ""
     repeat: int = 0
     narrowing: tuple[str, ...] = ()
+    image_budget: int | None = None
+    splits: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -99,7 +103,8 @@ class Candidate:
 
     def get_settings(self) -> dict[str, Any]:
         """What a resumed experiment must have in common with the stored one."""
-        fields = {key: value for key, value in dataclasses.asdict(self).items() if key != "narrowing"}
+        omitted = ("narrowing", "image_budget", "splits")
+        fields = {key: value for key, value in dataclasses.asdict(self).items() if key not in omitted}
         return fields | {"fraction": str(self.fraction), "source": None}
 
 
@@ -114,6 +119,8 @@ class Plan:
         measure_latency: Also time each network on one image.
         measure_step: Also measure the time and the memory of each network's training step.
         min_side: Square arrays of at least this side are not enlarged.
+        worker_bytes: If set, networks train concurrently on a CPU, in processes that need this much memory.
+        describe_data_limit: Maps the number of training images to sentences on what that number limits.
     """
 
     candidates: tuple[Candidate, ...]
@@ -123,6 +130,8 @@ class Plan:
     measure_latency: bool = False
     measure_step: bool = False
     min_side: int | None = None
+    worker_bytes: int = 0
+    describe_data_limit: Callable[[int], tuple[str, ...]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,39 +1,47 @@
 """Executing the runs of an experiment's plan, and writing the results."""
 
+import contextlib
 import dataclasses
 import datetime
 import functools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import keras
 import pandas as pd
 from rich.console import Console
+from rich.markdown import Markdown
 
 import baselines
 from caps_keras import files
 from caps_keras.datasets import cache
 from caps_keras.datasets.options import format_flag
 from caps_keras.datasets.sources import get_source_name
-from caps_keras.errors import InputError
+from caps_keras.errors import InputError, format_names
 from caps_keras.experiments import reuse
 from caps_keras.experiments.configs import expand_plan
-from caps_keras.experiments.estimate import estimate_seconds
 from caps_keras.experiments.plan import Experiment, Request, Scale
 from caps_keras.experiments.rows import list_rows
-from caps_keras.reports import markdown
+from caps_keras.experiments.schedule import Schedule
+from caps_keras.reports import claims, markdown
 from caps_keras.training.hardware import format_device_message
 from caps_keras.training.output_directory import abbreviate_path, get_data_version, lock_output_directory
 from caps_keras.training.recipe import Recipe
 from caps_keras.training.run_config import ModelSetup, RunConfig
-from caps_keras.training.runner import RunContext, execute_run
+from caps_keras.training.runner import RunContext
 
 
 def run_experiment(
-    experiment: Experiment, request: Request, out: Path, console: Console | None = None
+    experiment: Experiment,
+    request: Request,
+    out: Path,
+    console: Console | None = None,
+    prepare_worker: Callable[[], None] | None = None,
 ) -> Path:
-    """Run or resume `experiment` in the directory `out`. Returns the path of its report."""
+    """Run or resume `experiment` in the directory `out`. Returns the path of its report.
+
+    With `prepare_worker`, the runs may train in worker processes, each of which calls it first.
+    """
     context = RunContext(console := console or Console(quiet=True))
     if unsupported := sorted(request.get_choices().keys() - set(experiment.choices)):
         raise InputError(f"{experiment.name} has no option {format_flag(unsupported[0])}.")
@@ -53,10 +61,9 @@ def run_experiment(
     caption = f"{request.scale} scale, on {' and '.join(amounts)}, {seeds}"
     notes = [note for data in sources.values() for note in data.notes]
     console.print(f"{experiment.name} at {caption}.", *notes, sep="\n")
-    if request.scale is Scale.PAPER:
-        with console.status("Timing a few steps"):
-            duration = datetime.timedelta(seconds=round(estimate_seconds(configs, context)))
-        console.print(f"Estimated time for the remaining runs on this hardware: {duration}.")
+    image_count = max(len(config.split.train) for config in configs)
+    limits = plan.describe_data_limit(image_count) if plan.describe_data_limit else ()
+    console.print(*_describe_plan(configs), *limits, sep="\n")
     fingerprints = _fingerprint_inputs([config.setup for config in configs], context, request.data_version)
 
     settings = {
@@ -65,15 +72,30 @@ def run_experiment(
         "seed": request.seed,
         "data version": request.data_version,
         "data or weights": sorted(set(fingerprints.values())),
-        "networks": [candidate.get_settings() for candidate in plan.candidates],
+        "networks": [x.get_settings() for x in {x.name: x for x, *_ in runs}.values()],
     }
     with lock_output_directory(out, settings, command=_format_command(experiment, request)) as record:
-        _execute_runs(experiment.name, configs, fingerprints, context)
+        keys = {config: reuse.compute_key(config, fingerprints[config.setup]) for config in configs}
+        if count := sum([reuse.copy_run(x.directory, key, experiment.name) for x, key in keys.items()]):
+            console.print(f"Reusing {count} of {len(keys)} runs, which another experiment has finished.")
+        schedule = Schedule(configs, context)
+        with (
+            schedule.use_workers(plan.worker_bytes, prepare_worker, plan, request, out)
+            if plan.worker_bytes and prepare_worker
+            else contextlib.nullcontext()
+        ):
+            if request.scale is not Scale.SMOKE:
+                _print_estimate(schedule, console)
+            schedule.execute_runs(lambda x: reuse.register_run(x.directory, keys[x], experiment.name))
         with console.status("Collecting the results"):
             rows = (row for run in runs for row in list_rows(run, context, experiment.name, plan))
             results = pd.DataFrame(rows).assign(scale=str(request.scale), seed=request.seed)
         files.write_text(out / "results.csv", results.to_csv(index=False, float_format="%.6g"))
-        method = [*_describe_recipes(configs), *plan.departures]
+        method = [*_describe_recipes(configs), *limits, *plan.departures]
+        if schedule.worker_count > 1:
+            method.append(
+                f"{schedule.worker_count} networks trained at a time, each on its share of the cores."
+            )
         method += [
             f"Some runs are those of `{x}`." for x in sorted(set(results.trained_by) - {experiment.name})
         ]
@@ -82,7 +104,27 @@ def run_experiment(
             experiment.summary, caption, findings, method, notes, record
         )
         files.write_text(out / "report.md", report)
+    if table := claims.extract_table(findings):
+        console.print(Markdown(table), soft_wrap=False)
     return out / "report.md"
+
+
+def _describe_plan(configs: list[RunConfig]) -> Iterator[str]:
+    """A line for the runs of each number of epochs and training images."""
+    groups: dict[tuple[int, int], list[str]] = {}
+    for config in configs:
+        groups.setdefault((config.recipe.epochs, len(config.split.train)), []).append(
+            config.directory.path.name
+        )
+    yield f"The plan has {len(configs)} runs."
+    for (epochs, image_count), names in groups.items():
+        yield f"- {epochs} epoch{'s' * (epochs > 1)} on {image_count:,} images: {format_names(names)}."
+
+
+def _print_estimate(schedule: Schedule, console: Console) -> None:
+    with console.status("Timing a few steps"):
+        duration = datetime.timedelta(seconds=round(schedule.estimate_seconds()))
+    console.print(f"Estimated time for the remaining runs on this hardware: {duration}.")
 
 
 def _describe_recipes(configs: list[RunConfig]) -> Iterator[str]:
@@ -95,20 +137,6 @@ def _describe_recipes(configs: list[RunConfig]) -> Iterator[str]:
         variants = f" Other runs have {', '.join(map(str, epochs))} epochs." if epochs else ""
         kind = "Heads" if first.setup.spec.trains_on_features else "Networks"
         yield f"{kind}: {first.recipe.describe()}{variants}"
-
-
-def _execute_runs(
-    name: str, configs: list[RunConfig], inputs: dict[ModelSetup, str], context: RunContext
-) -> None:
-    keys = {config: reuse.compute_key(config, inputs[config.setup]) for config in configs}
-    if count := sum([reuse.copy_run(config.directory, key, name) for config, key in keys.items()]):
-        context.console.print(f"Reusing {count} of {len(keys)} runs, which another experiment has finished.")
-    with context.track_progress(configs):
-        for config, key in keys.items():
-            if config.count_remaining_epochs() and not context.has_trainer(config):
-                keras.utils.clear_session()  # frees the previous model's compiled steps
-            if execute_run(config, context):
-                reuse.register_run(config.directory, key, name)
 
 
 def _fingerprint_inputs(setups: list[ModelSetup], context: RunContext, version: int) -> dict[ModelSetup, str]:

@@ -19,7 +19,7 @@ TABLE_NOTE = (
 def render_findings(results: pd.DataFrame, caption: str, output_directory: Path) -> str:
     """Save the figures in `output_directory`, and return the claims and the results as Markdown."""
     results = results_table.complete_columns(results)
-    networks = results_table.summarize_networks(results, ["model"])
+    networks = results_table.summarize_networks(results, ["model", "schedule"])
     labelled = networks.assign(model=_label_models(networks))
     sections = results_table.format_split_sections(
         labelled, _format_verdict, _create_table(labelled), TABLE_NOTE
@@ -34,7 +34,8 @@ def render_findings(results: pd.DataFrame, caption: str, output_directory: Path)
 
 
 def _label_models(networks: pd.DataFrame) -> pd.Series:
-    return networks.model.where(networks.is_narrow == 0, "narrowed " + networks.model)
+    names = networks.model.where(networks.is_narrow == 0, "narrowed " + networks.model)
+    return names.where(networks.schedule == "short", names + ", long schedule")
 
 
 def _create_table(final: pd.DataFrame) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def _create_table(final: pd.DataFrame) -> pd.DataFrame:
         "Training seconds": seconds.map("{:,.0f}".format),
         "Latency ms": (1000 * models.latency_seconds.first()).map("{:.1f}".format),
     }
-    return pd.DataFrame(columns).reset_index(names="Model")
+    return pd.DataFrame(columns).reset_index(names="Model").fillna("")
 
 
 def _format_verdict(runs: pd.DataFrame) -> str:
@@ -87,14 +88,17 @@ def _format_size(model: str, sizes: dict[str, float]) -> str:
 
 def plot_accuracy(results: pd.DataFrame, caption: str) -> Figure:
     """The paper's figure 7, with a panel for each split."""
-    epochs, splits = results_table.summarize_seeds(results, ["model", "epoch"]), results.split.unique()
+    epochs, splits = (
+        results_table.summarize_seeds(results, ["model", "schedule", "epoch"]),
+        results.split.unique(),
+    )
     caption += f"\n{results_table.describe_scale(epochs)}"
     figure = figures.create_figure("Capsule networks and baselines (the paper's figure 7)", caption, (10, 6))
     # The variants of a family (DW and SC, or two heads on a backbone) share a colour.
     families = epochs.model.str.replace(r"^(dw|sc)_|_(mlp|lstm)$", "", regex=True)
     colors = dict(zip(families.unique(), itertools.cycle(figures.COLORS)))
     for axes, split in zip(np.ravel(figure.subplots(1, len(splits), sharey=True)), splits, strict=True):
-        for model, run in epochs[epochs.split == split].groupby("model", sort=False):
+        for (model, _), run in epochs[epochs.split == split].groupby(["model", "schedule"], sort=False):
             is_dashed = str(model).startswith("sc_") or str(model).endswith("_lstm")
             style = {"linestyle": "--" if is_dashed else "-", "marker": "." if run.head_weights.any() else ""}
             color, label = colors[families[run.index[0]]], _label_models(run).iloc[0]

@@ -2,21 +2,27 @@
 
 import enum
 import math
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from caps_keras import metrics
 from caps_keras.reports import markdown
 
 # Accuracies that differ by less than this count as equal.
 TOLERANCE = 0.01
 # The share of a published ratio that counts as reproducing it.
 RATIO_TOLERANCE = 0.8
+HEADING = "## The paper's claims"
 NOTE = (
     "The verdicts are computed from results.csv, and apply to the scale above. A claim on accuracy held if "
     "its whole 95% interval supports it, and did not hold if the interval excludes it; the interval covers "
-    f"the test images and, with several, the seeds. Accuracies within {100 * TOLERANCE:g} point are equal, "
+    "the test images and, with several, the seeds. Differences marked paired compare the networks image by "
+    "image. With one seed, a verdict is about these trained networks, and another seed may differ. "
+    f"Accuracies within {100 * TOLERANCE:g} point are equal, "
     f"and a ratio held from {RATIO_TOLERANCE:.0%} of the paper's."
 )
 
@@ -43,7 +49,13 @@ def prepend_claims(claims: Iterable[Claim], findings: str) -> str:
     """The Markdown `findings`, after a section with the table of `claims`."""
     rows = [(claim.statement, f"**{claim.verdict}**", claim.evidence) for claim in claims]
     table = markdown.format_table(pd.DataFrame(rows, columns=["Claim", "Verdict", "Here"]))
-    return f"## The paper's claims\n\n{table}\n\n{NOTE}\n\n{findings}"
+    return f"{HEADING}\n\n{table}\n\n{NOTE}\n\n{findings}"
+
+
+def extract_table(findings: str) -> str | None:
+    """The table that `prepend_claims` added to `findings`, if there is one."""
+    match = re.match(rf"{HEADING}\n\n(.+?)\n\n", findings, re.DOTALL)
+    return match[1] if match else None
 
 
 def judge_condition(statement: str, holds: bool, evidence: str) -> Claim:
@@ -72,7 +84,7 @@ def judge_accuracy(statement: str, networks: pd.DataFrame, published: float, is_
     if networks.empty:
         return Claim(statement)
     accuracy, margin = networks.test_accuracy.mean(), _pool_margins(networks)
-    verdict = _judge_interval(accuracy, margin, published - TOLERANCE, published)
+    verdict = judge_interval(accuracy, margin, published - TOLERANCE, published)
     claim = Claim(statement, verdict, f"{accuracy:.2%} ± {100 * margin:.2f}")
     return claim.require(is_protocol or verdict is not Verdict.FAILED, "short of the paper's protocol")
 
@@ -83,12 +95,22 @@ def _judge_difference(
     if first.empty or second.empty:
         return Claim(statement)
     difference = first.test_accuracy.mean() - second.test_accuracy.mean()
-    margin = math.hypot(_pool_margins(first), _pool_margins(second))
-    verdict = _judge_interval(difference, margin, threshold, published)
-    return Claim(statement, verdict, f"{100 * difference:+.1f} ± {100 * margin:.1f} points")
+    margin, method = math.hypot(_pool_margins(first), _pool_margins(second)), ""
+    if can_pair(pd.concat([first, second])):
+        masks = (np.mean(list(networks.is_correct), 0) for networks in (first, second))
+        margin, method = metrics.estimate_accuracy_difference(*masks)[1], ", paired"
+    verdict = judge_interval(difference, margin, threshold, published)
+    return Claim(statement, verdict, f"{100 * difference:+.2f} ± {100 * margin:.2f} points{method}")
 
 
-def _judge_interval(value: float, margin: float, threshold: float, published: float) -> Verdict:
+def can_pair(networks: pd.DataFrame) -> bool:
+    """Whether all `networks` recorded their mistakes, for equal numbers of seeds and of test images."""
+    shapes = set(map(np.shape, networks.is_correct))
+    return len(shapes) == 1 and shapes != {()}
+
+
+def judge_interval(value: float, margin: float, threshold: float, published: float) -> Verdict:
+    """Held if the whole interval is above `threshold`, and failed if it is below `published`."""
     if value - margin > threshold:
         return Verdict.HELD
     return Verdict.FAILED if value + margin < published else Verdict.UNTESTED

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
+from caps_keras import metrics
 from caps_keras.reports import claims
 from caps_keras.reports.claims import Claim
 
@@ -23,6 +25,7 @@ def judge_dw_vs_sc(networks: pd.DataFrame) -> Iterator[Claim]:
     networks = networks.assign(form=forms)
     yield _judge_savings(networks)
     networks = networks[networks.split == "random"]
+    mini, networks = networks[networks.form == "_mini"], networks[networks.schedule == "short"]
     dw, sc = (networks[networks.convolution == kind] for kind in MINI_ACCURACIES)
     for panel in "abd":
         statement = f"Panel ({panel}): DW is as accurate as SC, or more"
@@ -31,10 +34,11 @@ def judge_dw_vs_sc(networks: pd.DataFrame) -> Iterator[Claim]:
         "Panel (c): SC is more accurate than DW", sc[sc.panel == "c"], dw[dw.panel == "c"]
     )
     yield _judge_stability(networks)
-    yield from judge_mini_accuracies(networks[networks.form == "_mini"])
+    yield from judge_mini_accuracies(mini)
 
 
 def judge_mini_accuracies(networks: pd.DataFrame) -> Iterator[Claim]:
+    networks = _select_longest_schedule(networks)
     for kind, accuracy in MINI_ACCURACIES.items():
         rows = networks[(networks.convolution == kind) & (networks.split == "random")]
         is_protocol = _has_paper_data(rows) and bool((rows.epoch >= MINI_EPOCHS[kind]).all())
@@ -65,19 +69,25 @@ def judge_capsules_vs_baselines(networks: pd.DataFrame) -> Iterator[Claim]:
     ratio = sizes.head_weights.iloc[0] / sizes.full_weights.iloc[1]
     yield claims.judge_ratio("MobileNetV1's LSTM head is 3 to 4 times as large as SC Mini", ratio, 3)
     networks = networks[networks.split == "random"]
-    capsules, mini = networks[networks.form.notna()], networks[networks.form == "_mini"]
+    capsules = networks[networks.form.notna() & (networks.schedule == "short")]
+    mini = _select_longest_schedule(networks[networks.form == "_mini"])
     is_dw_max = capsules.model == "dw_capsnet_max"
     yield claims.judge_lead(
         "DW Max beats the other capsule networks", capsules[is_dw_max], capsules[~is_dw_max]
     )
     mobilenets = networks[networks.model.str.startswith("mobilenet")]
     claim = claims.judge_parity("The Mini networks are as accurate as a MobileNet", mini, mobilenets)
-    yield claim.require(not mini.is_narrow.any(), "the capsule networks are narrowed")
+    is_decisive = claim.verdict is claims.Verdict.HELD or not mini.is_narrow.any()
+    yield claim.require(is_decisive, "the capsule networks are narrowed")
     yield from judge_mini_accuracies(mini)
 
 
 def format_saving(saving: float, form: str | None) -> str:
     return f"{saving:.0%} fewer" + (f" (paper: {SAVINGS[form]:.0%})" if form in SAVINGS else "")
+
+
+def _select_longest_schedule(networks: pd.DataFrame) -> pd.DataFrame:
+    return networks[networks.schedule == "long"] if (networks.schedule == "long").any() else networks
 
 
 def _has_paper_data(networks: pd.DataFrame) -> bool:
@@ -98,9 +108,24 @@ def _judge_savings(networks: pd.DataFrame) -> Claim:
 
 def _judge_stability(networks: pd.DataFrame) -> Claim:
     statement = "DW depends less on the kernel size than SC"
-    panels = networks.groupby(["convolution", "panel"]).test_accuracy
-    deviations = panels.std()[panels.size() == KERNEL_SIZE_COUNT].groupby("convolution").mean()
-    if deviations.empty:
+    networks = networks[
+        networks.groupby(["convolution", "panel"]).panel.transform("size") == KERNEL_SIZE_COUNT
+    ]
+    if networks.empty:
         return Claim(statement, evidence="No panel has all four kernel sizes")
-    evidence = f"Standard deviations of {100 * deviations.DW:.1f} and {100 * deviations.SC:.1f} points"
-    return claims.judge_condition(statement, deviations.DW < deviations.SC, evidence)
+    panels = networks.groupby(["convolution", "panel"]).test_accuracy
+    deviations = panels.std().groupby("convolution").mean()
+    evidence = f"Standard deviations of {100 * deviations.DW:.2f} and {100 * deviations.SC:.2f} points"
+    if not claims.can_pair(networks):
+        return claims.judge_condition(statement, deviations.DW < deviations.SC, evidence)
+    # The delta method: to first order, a standard deviation is a weighted sum of the accuracies.
+    weights = ((networks.test_accuracy - panels.transform("mean")) / panels.transform("std")).fillna(0)
+    terms = networks.is_correct * (weights / (KERNEL_SIZE_COUNT - 1) / networks.panel.nunique())
+    sc, dw = (np.sum(list(terms[networks.convolution == kind]), 0) for kind in ("SC", "DW"))
+    difference, margin = metrics.estimate_accuracy_difference(sc, dw)
+    verdict = claims.judge_interval(difference, margin, 0, 0)
+    return Claim(
+        statement,
+        verdict,
+        f"{evidence}, a difference of {100 * difference:+.2f} ± {100 * margin:.2f}, paired",
+    )

@@ -1,5 +1,6 @@
 """The tables and figures of the DW paper's experiment 1, from its results.csv."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,12 @@ PANEL_TITLES = {
 }
 COLORS = dict(zip(("DW", "SC"), figures.COLORS, strict=False))
 LINE_STYLES: dict[int, LineStyleType] = {9: "-", 7: "--", 5: "-.", 3: ":"}
-NETWORK_KEYS = ["panel", "kernel_size", "convolution"]
+NETWORK_KEYS = ["schedule", "panel", "kernel_size", "convolution"]
+# What the paper's text says of each panel.
+PAPER_FINDINGS = dict.fromkeys("abd", "DW is as accurate as SC, or more") | {
+    "c": "SC is more accurate than DW"
+}
+ACCURACY_TICKS = (0.1, 0.5, 0.8, 0.95, 0.99, 0.998)
 TABLE_NOTE = (
     "Weights leave the decoder out, as the paper's do. Seconds are the median training time of an epoch."
 )
@@ -39,10 +45,10 @@ def render_findings(results: pd.DataFrame, caption: str, output_directory: Path)
 
 
 def _format_verdict(runs: pd.DataFrame) -> str:
-    pairs = runs.pivot_table(index=NETWORK_KEYS[:2], columns="convolution", values="test_accuracy")
+    pairs = runs.pivot_table(index=NETWORK_KEYS[:-1], columns="convolution", values="test_accuracy")
     difference = pairs.DW - pairs.SC
     return (
-        f"the best DW network reached {pairs.DW.max():.1%} and the best SC network {pairs.SC.max():.1%}. "
+        f"the best DW network reached {pairs.DW.max():.2%} and the best SC network {pairs.SC.max():.2%}. "
         f"DW was ahead in {(difference > 0).sum()} of {len(pairs)} pairs; "
         f"DW minus SC averaged {100 * difference.mean():+.1f} points."
     )
@@ -51,45 +57,57 @@ def _format_verdict(runs: pd.DataFrame) -> str:
 def _create_table(results: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
     networks = results.groupby(NETWORK_KEYS, sort=False)
     table = pd.DataFrame({"Weights": networks.weights.first().map("{:,}".format)})
-    table = table.assign(**results_table.format_accuracy_columns(summary, NETWORK_KEYS))
+    table = table.assign(**results_table.format_accuracy_columns(summary, NETWORK_KEYS, 2))
     table["Seconds"] = networks.seconds.median().map("{:.1f}".format)
-    table = table.reset_index(names=["Panel", "Kernel", "Convolution"])
+    table.insert(0, "Epochs", networks.epoch.max().map(str))
+    table = table.droplevel("schedule").reset_index(names=["Panel", "Kernel", "Convolution"]).fillna("")
     return table.assign(Panel=[f"{panel}: {PANEL_TITLES[panel]}" for panel in table.Panel])
 
 
 def plot_accuracy(results: pd.DataFrame, caption: str) -> Figure:
-    """The paper's figure 4, with a row for each split."""
-    panels, splits = results.panel.unique(), results.split.unique()
-    title = "Test accuracy of DW and SC capsule networks (the paper's figure 4)"
+    """The paper's figure 4, followed by subplots for the long schedule and for the block split."""
     epochs = results_table.summarize_seeds(results, [*NETWORK_KEYS, "epoch"])
-    caption += f"\n{results_table.describe_scale(epochs)}"
-    figure, grid = figures.create_grid(title, caption, len(splits), len(panels))
-    for (row, column), axes in np.ndenumerate(grid):
-        split, panel = splits[row], panels[column]
-        runs = epochs[(epochs.split == split) & (epochs.panel == panel)].groupby(NETWORK_KEYS)
-        for (_, size, convolution), run in runs:
+    subplots = epochs.sort_values(["split", "schedule"], ascending=False, kind="stable").groupby(
+        ["split", "schedule", "panel"], sort=False
+    )
+    column_count = min(subplots.ngroups, 3 if subplots.ngroups == 6 else 4)
+    row_count = math.ceil(subplots.ngroups / column_count)
+    figure = figures.create_figure(
+        "Test accuracy of DW and SC capsule networks (the paper's figure 4)",
+        f"{caption}\n{results_table.describe_scale(epochs)}",
+        (max(7.5, 3.6 * column_count), 1.6 + 3.1 * row_count),
+    )
+    for index, ((split, schedule, panel), rows) in enumerate(subplots, 1):
+        axes = figure.add_subplot(row_count, column_count, index)
+        for (size, convolution), run in rows.groupby(["kernel_size", "convolution"]):
             figures.plot_band(axes, run.epoch, run, color=COLORS[convolution], linestyle=LINE_STYLES[size])
+        subtitle = f"Paper: {PAPER_FINDINGS[panel]}" if split == "random" else f"{split} split".capitalize()
         if (split, panel) == ("random", "c"):
             for kind, accuracy in dw_claims.MINI_ACCURACIES.items():
                 figures.draw_published_line(axes, accuracy, COLORS[kind], f"{kind} Mini")
-        axes.axhline(1 / results.classes.iloc[0], color="0.6", linewidth=0.8)
-        figures.format_accuracy_curves(axes, f"Test accuracy, {split} split")
-        axes.set_title(f"({panel}) {PANEL_TITLES[panel]}", fontsize=10)
+        if schedule == "long":
+            subtitle = "The Mini pair on the long schedule"
+        axes.set_title(f"({panel}) {PANEL_TITLES[panel]}\n{subtitle}", fontsize=10)
+        # A logit axis separates 99.3% from 99.9%, and still shows the first epochs.
+        axes.set(yscale="logit", ylim=(0.05, 0.9995), ylabel="Test accuracy")
+        axes.set_yticks(ACCURACY_TICKS, [f"{100 * tick:g}%" for tick in ACCURACY_TICKS])
+        axes.set_yticks([], minor=True)
+        axes.grid(alpha=0.25)
+        figures.format_epoch_axis(axes)
     sizes = sorted(set(results.kernel_size), reverse=True)
     handles = [
         *(Line2D([], [], color=color, linewidth=3, label=name) for name, color in COLORS.items()),
         *(Line2D([], [], color="k", linestyle=LINE_STYLES[size], label=f"{size}x{size}") for size in sizes),
-        Line2D([], [], color="0.6", linewidth=0.8, label="chance"),
-        *(handle for axes in grid.flat for handle in axes.get_legend_handles_labels()[0]),
+        *{x.get_label(): x for axes in figure.axes for x in axes.get_legend_handles_labels()[0]}.values(),
     ]
-    figures.add_legend(figure, 5, handles=handles, fontsize=9)
+    figures.add_legend(figure, 4, handles=handles, fontsize=9)
     return figure
 
 
 def plot_weights(networks: pd.DataFrame, caption: str) -> Figure:
     caption += f"\n{results_table.describe_weights(networks)}"
     networks = networks.assign(millions=networks.full_weights.fillna(networks.weights) / 1e6)
-    millions = networks.pivot_table("millions", NETWORK_KEYS[:2], "convolution", sort=False)
+    millions = networks.pivot_table("millions", ["panel", "kernel_size"], "convolution", sort=False)
     title = "Weights, and what the separable convolution saves"
     figure = figures.create_figure(title, caption, (8.5, 2 + 0.45 * len(millions)))
     axes, rows = figure.subplots(), np.arange(len(millions))

@@ -24,7 +24,9 @@ def complete_columns(results: pd.DataFrame) -> pd.DataFrame:
         results = results.join(
             results[["weights", "decoder_weights"]].where(is_full, axis=0).add_prefix("full_")
         )
-    return results.assign(repeat=results.get("repeat", 1), is_narrow=results.weights != results.full_weights)
+    schedule = results.reindex(columns=["schedule"]).schedule.astype(object).fillna("short")
+    is_narrow = results.weights != results.full_weights
+    return results.assign(repeat=results.get("repeat", 1), schedule=schedule, is_narrow=is_narrow)
 
 
 def select_final_epochs(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -38,6 +40,7 @@ def summarize_seeds(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
     `deviation` is the seeds' standard deviation. `low` and `high` are the mean less and plus that or, for one
     seed, Wilson's interval. `margin` is half of a 95% interval that covers the test images and the seeds.
+    `is_correct` is a (seeds, test images) mask, or None if a run did not record its mistakes.
     """
     groups = rows.groupby([*keys, "split"], sort=False)
     summary = groups.mean(numeric_only=True).assign(
@@ -49,8 +52,15 @@ def summarize_seeds(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return summary.assign(
         low=(accuracy - deviation).where(counts > 1, np.minimum(low, accuracy)),
         high=(accuracy + deviation).where(counts > 1, np.maximum(high, accuracy)),
+        is_correct=pd.Series([_stack_correct_masks(runs) for _, runs in groups], summary.index, object),
         margin=np.hypot((high - low) / 2, seed_margin),
     ).reset_index()
+
+
+def _stack_correct_masks(runs: pd.DataFrame) -> np.ndarray | None:
+    if metrics.MISTAKES_COLUMN not in runs or (texts := runs[metrics.MISTAKES_COLUMN]).isna().any():
+        return None
+    return ~np.stack([metrics.decode_mask(text, int(runs.test_images.iloc[0])) for text in texts])
 
 
 def summarize_networks(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -88,9 +98,9 @@ def get_label_accuracy(results: pd.DataFrame) -> pd.Series:
     return results.reindex(columns=["test_top_k_recall"]).test_top_k_recall.fillna(results.test_accuracy)
 
 
-def format_accuracy_columns(networks: pd.DataFrame, keys: list[str]) -> dict[str, pd.Series]:
+def format_accuracy_columns(networks: pd.DataFrame, keys: list[str], digits: int = 1) -> dict[str, pd.Series]:
     """A column for each split, indexed by `keys`, of the accuracies with their intervals."""
-    splits = networks.assign(text=format_accuracies(networks)).groupby("split", sort=False)
+    splits = networks.assign(text=format_accuracies(networks, digits)).groupby("split", sort=False)
     return {f"{str(split).capitalize()} split": runs.set_index(keys).text for split, runs in splits}
 
 

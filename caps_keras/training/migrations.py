@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from caps_keras.models.spec import ModelSpec
 
 # Version 1 stretched images, read no videos, split frames by file name, hashed a backbone's weights for 224
-# pixels, and had other default models.
-DATA_VERSION = 2
+# pixels, and had other default models. Version 2 trained the ASL experiments for fixed numbers of epochs.
+DATA_VERSION = 3
 # Format 1 may lack any of these keys.
 _RECIPE_1 = {
     "max_shift": 0,

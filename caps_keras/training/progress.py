@@ -33,7 +33,9 @@ def create_console(stderr: bool = False, quiet: bool = False) -> Console:
 class WorkProgress(Progress):
     """`total_work` is in any unit that is about proportional to time."""
 
-    def __init__(self, total_work: float, console: Console, activity: str = "training") -> None:
+    def __init__(
+        self, total_work: float, console: Console, activity: str = "training", has_estimate: bool = False
+    ) -> None:
         description, left = (
             TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[left]}")
         )
@@ -49,7 +51,7 @@ class WorkProgress(Progress):
         self._total, self._done, self._activity = total_work, 0.0, activity
         self._last_log_time = time.monotonic()
         self._first_report: tuple[float, float] | None = None
-        self._has_estimate = False
+        self._has_estimate = has_estimate
         self._task = self.add_task("starting", total=total_work, left="")
 
     def stop(self) -> None:

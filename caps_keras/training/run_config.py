@@ -109,6 +109,13 @@ class RunConfig:
         model.compile(self.recipe.create_optimizer(1))
         return model, inputs, self.setup.data.labels[batch]
 
+    def format_epoch(self, row: dict[str, float]) -> str:
+        """A log line for a row of the history."""
+        part, scores = self.split.held_out_part, f"loss {row['loss']:.3f}"
+        if len(self.split.held_out):
+            scores += f", {part} accuracy {row[f'{part}_accuracy']:.1%}"
+        return f"{self.label}, epoch {row['epoch']}/{self.recipe.epochs}: {scores}"
+
     def describe(self) -> str:
         height, width, _ = self.setup.data.image_shape
         return f"{self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"

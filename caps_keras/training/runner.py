@@ -73,11 +73,14 @@ class RunContext:
         per_image = 2 * sizes.head_weights or ROOT_FACTOR * math.sqrt(sizes.multiply_adds)
         return self.epoch_seconds.get(config, per_image * len(config.split.train) + EPOCH_OVERHEAD)
 
+    def estimate_remaining_work(self, config: RunConfig) -> float:
+        return self.estimate_epoch_work(config) * config.count_remaining_epochs()
+
     @contextlib.contextmanager
     def track_progress(self, configs: Sequence[RunConfig]) -> Iterator[None]:
         """Show one progress bar for the `execute_run` calls inside."""
-        total_work = sum(self.estimate_epoch_work(x) * x.count_remaining_epochs() for x in configs)
-        self.progress = WorkProgress(total_work, self.console)
+        total_work = sum(map(self.estimate_remaining_work, configs))
+        self.progress = WorkProgress(total_work, self.console, has_estimate=bool(self.epoch_seconds))
         with self.progress:
             yield
 
@@ -92,12 +95,8 @@ def execute_run(config: RunConfig, context: RunContext) -> keras.Model | None:
         progress.log_message(f"{config.label}: resuming after epoch {first_epoch}.")
 
     def log_epoch(row: dict[str, float]) -> None:
-        part = config.split.held_out_part
-        if part == "validation" or not config.count_remaining_epochs():
-            scores = f"loss {row['loss']:.3f}"
-            if len(config.split.held_out):
-                scores += f", {part} accuracy {row[f'{part}_accuracy']:.1%}"
-            progress.log_message(f"{config.label}, epoch {row['epoch']}/{epochs}: {scores}")
+        if config.split.held_out_part == "validation" or not config.count_remaining_epochs():
+            progress.log_message(config.format_epoch(row))
 
     on_progress = progress.create_reporter(
         config.label, context.estimate_epoch_work(config), first_epoch, epochs

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import baselines
-from caps_keras import tasks
+from caps_keras import metrics, tasks
 from caps_keras.backend import runtime
 from caps_keras.errors import InputError
 from caps_keras.models.input_pipeline import InputPipelineMixin
@@ -85,6 +85,8 @@ class Trainer:
             if not self.devices.is_chief:
                 continue
             self._trained_part.set_weights(weights)
+            if history:  # only the last epoch keeps it
+                history[-1].pop(metrics.MISTAKES_COLUMN, None)
             history.append(row := row | self._evaluate_epoch(config.split, inputs))
             is_last = callbacks.end_epoch(epoch, row) or not self.recipe.count_remaining_epochs(history)
             if config.split.held_out_part == "validation":
@@ -121,13 +123,13 @@ class Trainer:
         }
         return row | {"seconds": time.perf_counter() - start}
 
-    def _evaluate_epoch(self, split: Split, inputs: StepInputs) -> dict[str, float]:
+    def _evaluate_epoch(self, split: Split, inputs: StepInputs) -> dict[str, Any]:
         if not len(split.held_out):
             return {}
         labels, start = inputs.labels[split.held_out], time.perf_counter()
         scores = compute_scores(self._trained_part, inputs.read_rows, split.held_out)
         seconds = time.perf_counter() - start
-        row = {f"{split.held_out_part}_accuracy": self._task.compute_accuracy(labels, scores)}
+        row: dict[str, Any] = {f"{split.held_out_part}_accuracy": self._task.compute_accuracy(labels, scores)}
         if split.held_out_part == "validation":
             losses = keras.ops.convert_to_numpy(
                 self._copy.loss(*map(keras.ops.convert_to_tensor, (labels, scores)))
@@ -136,6 +138,7 @@ class Trainer:
             return row | {BALANCED_ACCURACY: self._task.compute_balanced_accuracy(labels, scores)}
         row |= {f"test_{name}": x for name, x in self._task.compute_ranking_metrics(labels, scores).items()}
         row["test_seconds"] = seconds
+        row[metrics.MISTAKES_COLUMN] = metrics.encode_mask(~self._task.is_correct(labels, scores))
         if split.early_stopping is not None:
             random, shifts = np.random.default_rng(self.seed), Recipe(1, 1, 0, self.recipe.max_shift)
 

@@ -124,7 +124,7 @@ class TestWithoutTraining:
                 name, (32, 32, 3), 29
             )
             assert candidate.recipe.epochs == 3
-        assert "Fewer networks: kernel size 5 in panel c" in plan.departures[-1]
+        assert "Fewer networks: kernel size 5 in panel c" in plan.departures[-2]
 
     @pytest.mark.parametrize("scale", Scale)
     @pytest.mark.parametrize("source", ["asl", "sample"])
@@ -158,8 +158,10 @@ class TestWithoutTraining:
             for epoch, accuracy in [(1, 0.9), (2, 0.6)]
         )
         text = dw_vs_sc.render_findings(results, r"a directory named $\oops{$", tmp_path)
-        assert "best DW network reached 60.0% and the best SC network 50.0%. DW was ahead in 16 of 16" in text
-        assert len(dw_vs_sc.plot_accuracy(results.assign(is_narrow=False), "").axes) == 4
+        assert (
+            "best DW network reached 60.00% and the best SC network 50.00%. DW was ahead in 16 of 16" in text
+        )
+        assert len(dw_vs_sc.plot_accuracy(results.assign(is_narrow=False, schedule="short"), "").axes) == 4
 
     def test_the_routing_verdict_follows_from_the_seeds(self, tmp_path):
         means = {"dynamic": 0.9, "em": 0.5, "uniform": 0.71, "softmax": 0.7}
@@ -194,7 +196,7 @@ class TestWithoutTraining:
         (tmp_path / "thesis.tex").touch()
         for arguments, message in [
             (["asl"], "asl_dw_vs_sc"),
-            (["asl_dw_vs_sc", "--splits=block"], "no option --splits"),
+            (["affnist", "--splits=block"], "no option --splits"),
             (["asl_dw_vs_sc", "--models=dw_capsnet_mini"], "Add sc_capsnet_mini to --models"),
             (["asl_dw_vs_sc", "--models=capsnet"], "no model 'capsnet'"),
             (["cfc_vs_capsnet", "--data=a/x.npz,b/x.npz"], "different names"),
