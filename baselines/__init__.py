@@ -1,22 +1,7 @@
 """Transfer-learning baselines: a frozen ImageNet backbone under an MLP or an LSTM head."""
 
-from baselines.backbones import BACKBONES, WeightsError, create_extractor
-from baselines.features import Features, compute_fingerprint, extract_features, get_batch_size
-from baselines.heads import HEADS, Head
-from baselines.model import Baseline, create_baseline, list_baselines, parse_name
+import lazy_loader
 
-__all__ = [
-    "BACKBONES",
-    "HEADS",
-    "Baseline",
-    "Features",
-    "Head",
-    "WeightsError",
-    "compute_fingerprint",
-    "create_baseline",
-    "create_extractor",
-    "extract_features",
-    "get_batch_size",
-    "list_baselines",
-    "parse_name",
-]
+import caps_keras  # noqa: F401  # which registers the classes of both packages with Keras
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

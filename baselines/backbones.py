@@ -11,14 +11,16 @@ from keras import applications
 
 from baselines import depthwise, hub
 from baselines.preprocessing import Preprocessing
+from caps_keras.backend import runtime
+from caps_keras.errors import InputError
 
 # "imagenet", "keras" for those that Keras downloads, a weights file,
 # or a directory that holds `<backbone>.weights.h5`.
 type Weights = str | os.PathLike[str]
 
 
-class WeightsError(ValueError):
-    """A backbone's weights are missing or do not fit."""
+class WeightsError(InputError):
+    """A backbone's weights are missing, cannot be downloaded, or have other shapes than the backbone."""
 
 
 class Backbone(NamedTuple):
@@ -55,7 +57,7 @@ def load_backbone(backbone: str, weights: Weights | None, size: int, pooling: st
     """The network without its top, for normalised RGB images of `size` pixels a side."""
     options = {"input_shape": (size, size, 3), "include_top": False, "pooling": pooling}
     network = _load_network(backbone, weights, options)
-    if keras.backend.backend() == "jax" and depthwise.is_on_cpu():  # JAX always runs under XLA
+    if keras.backend.backend() == "jax" and runtime.get_device_type() == "cpu":  # JAX always runs under XLA
         return depthwise.replace_depthwise_layers(network, copy_weights=weights is not None)
     return network
 
@@ -79,8 +81,8 @@ def _load_network(backbone: str, weights: Weights | None, options: dict[str, Any
         reason = str(error).strip().partition("\n")[0][:200]
         raise WeightsError(
             f"Could not load the weights of {backbone} from {source}: {reason}\n"
-            "Pass its weights without the top, as a .weights.h5 file, with --weights. "
-            "--model lite_capsnet trains from scratch, and needs no download."
+            "Pass its weights without the top, as a .weights.h5 file, with `weights`. "
+            '`model="lite_capsnet"` trains from scratch, and needs no download.'
         ) from error
 
 

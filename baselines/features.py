@@ -1,10 +1,12 @@
-"""A backbone's features, computed once for each image and kept on disk."""
+"""A backbone's features, computed once and kept in the cache on disk."""
 
+import dataclasses
+import functools
 import hashlib
-import sqlite3
+import os
+import tempfile
 import time
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,66 +14,40 @@ from typing import Any
 import keras
 import numpy as np
 
-from baselines.depthwise import is_on_cpu
+from caps_keras.backend import runtime
+from caps_keras.datasets.decoding.cache import open_entry
 
-# Raise it whenever preprocessing changes.
+# Increment whenever preprocessing changes.
 VERSION = 1
 # A CPU is fastest while a batch's feature maps stay in its cache.
 CPU_BATCH, ACCELERATOR_BATCH = 8, 128
+# The images of one cache entry.
 CHUNK_SIZE = 128
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Features:
-    """The features of a list of images. Indexing with an array reads those rows from the cache.
+    """The features of a list of images. Indexing it returns those rows of `values`.
 
     Attributes:
+        values: (n, channels) float32, mapped from a temporary file.
         fingerprint: Of the backbone, its weights and the images.
-        seconds_per_image: What computing them took, whenever that was.
+        seconds_per_image: The time that computing them took, in this process or an earlier one.
     """
 
-    def __init__(self, store: "_FeatureStore", keys: list[bytes]) -> None:
-        self._store, self._keys = store, keys
-        self.fingerprint = hashlib.sha256(b"".join([store.name.encode(), *keys])).hexdigest()[:16]
-        self.seconds_per_image = float(np.mean([store.get_value("seconds", key) for key in keys]))
+    values: np.ndarray
+    fingerprint: str
+    seconds_per_image: float
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self.values)
 
-    def __getitem__(self, indices: Iterable[int]) -> np.ndarray:
-        return np.stack(
-            [np.frombuffer(self._store.get_value("features", self._keys[n]), "<f4") for n in indices]
-        )
-
-
-class _FeatureStore:
-    """One database for each backbone and weights. Its keys are hashes of the images' pixels."""
-
-    def __init__(self, directory: Path, extractor: keras.Model) -> None:
-        self.name = compute_fingerprint(extractor)
-        directory.mkdir(parents=True, exist_ok=True)
-        self._file = directory / f"{self.name}.sqlite"
-        self._database = sqlite3.connect(self._file, timeout=600, check_same_thread=False)
-        weakref.finalize(self, self._database.close)
-        self._database.execute(
-            "CREATE TABLE IF NOT EXISTS images (key BLOB PRIMARY KEY, seconds REAL, features BLOB)"
-        )
-
-    def get_value(self, column: str, key: bytes) -> Any:
-        rows = self._database.execute(f"SELECT {column} FROM images WHERE key = ?", (key,)).fetchall()
-        return rows[0][0] if rows else None
-
-    def add_features(self, keys: Iterable[bytes], features: np.ndarray, seconds_per_image: float) -> None:
-        rows = [
-            (key, seconds_per_image, x.astype("<f4").tobytes()) for key, x in zip(keys, features, strict=True)
-        ]
-        if not self._file.exists():  # the cache was deleted, so the open database cannot have a journal file
-            self._database.execute("PRAGMA journal_mode = MEMORY")
-        with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
+    def __getitem__(self, indices: Any) -> np.ndarray:
+        return np.array(self.values[list(indices)])
 
 
 def compute_fingerprint(extractor: keras.Model) -> str:
-    """Differs whenever the features would."""
+    """A hash of the name, the dtype policy and the weights of `extractor`."""
     digest = hashlib.sha256(f"{VERSION} {extractor.dtype_policy.name}".encode())
     for weight in extractor.get_weights():
         digest.update(weight.tobytes())
@@ -79,35 +55,54 @@ def compute_fingerprint(extractor: keras.Model) -> str:
 
 
 def get_batch_size() -> int:
-    return CPU_BATCH if is_on_cpu() else ACCELERATOR_BATCH
+    return CPU_BATCH if runtime.get_device_type() == "cpu" else ACCELERATOR_BATCH
 
 
 def extract_features(
-    extractor: keras.Model, images: Any, cache: Path, on_progress: Callable[[float], None] = lambda _: None
+    extractor: keras.Model,
+    images: Any,
+    cache: str | os.PathLike[str],
+    on_progress: Callable[[float], None] = lambda _: None,
 ) -> Features:
-    """Run `extractor` on those images that are not in the directory `cache`.
+    """Run `extractor` on each chunk of 128 images that is not yet in the directory `cache`.
 
     Args:
-        images: Anything with a length that gives uint8 images when indexed with an array. It is read
-            a chunk at a time, the next while the last is computed.
-        on_progress: Is given the share of the images done so far.
+        extractor: A baseline's `extractor`.
+        images: uint8 (n, height, width, channels), or any sequence that returns such images for an array
+            of indices. The next chunk is read while one is computed.
+        cache: The directory of the cache, which is created if it is missing.
+        on_progress: Called with the fraction of the images that is done.
+
+    Returns:
+        The features, whose rows an array of indices selects.
+
+    Raises:
+        OSError: If `cache` is not writable.
+
+    Example:
+        `model.head.fit(extract_features(model.extractor, images, "features").values, labels)`
     """
-    store, keys = _FeatureStore(cache, extractor), []
-    for chunk in _prefetch_chunks(images):
-        hashed = [hashlib.sha256(f"{x.shape}{x.dtype}".encode() + x.tobytes()).digest()[:16] for x in chunk]
-        new = {
-            key: x for key, x in zip(hashed, chunk, strict=True) if store.get_value("seconds", key) is None
-        }
-        if new:
-            store.add_features(new, *_compute_features(extractor, np.stack(list(new.values()))))
-        keys += hashed
-        on_progress(len(keys) / len(images))
-    return Features(store, keys)
+    name, seconds = compute_fingerprint(extractor), []
+    digest = hashlib.sha256(name.encode())
+    with tempfile.TemporaryFile() as file:
+        values = np.memmap(file, "float32", "w+", shape=(len(images), extractor.output_shape[-1]))
+    for start, chunk in _prefetch_chunks(images):
+        key = b"".join(
+            hashlib.sha256(f"{x.shape}{x.dtype}".encode() + x.tobytes()).digest()[:16] for x in chunk
+        )
+        digest.update(key)
+        write = functools.partial(_write_features, extractor, chunk)
+        values[start : start + len(chunk)], chunk_seconds = open_entry(
+            (name, key), (), write, _read_features, Path(cache)
+        )
+        seconds.append(chunk_seconds)
+        on_progress((start + len(chunk)) / len(images))
+    return Features(values, digest.hexdigest()[:16], float(np.mean(seconds)))
 
 
-def _prefetch_chunks(images: Any) -> Iterator[np.ndarray]:
-    def read_chunk(start: int) -> np.ndarray:
-        return np.asarray(images[np.arange(start, min(start + CHUNK_SIZE, len(images)))])
+def _prefetch_chunks(images: Any) -> Iterator[tuple[int, np.ndarray]]:
+    def read_chunk(start: int) -> tuple[int, np.ndarray]:
+        return start, np.asarray(images[np.arange(start, min(start + CHUNK_SIZE, len(images)))])
 
     with ThreadPoolExecutor(1) as reader:
         pending = reader.submit(read_chunk, 0)
@@ -117,12 +112,17 @@ def _prefetch_chunks(images: Any) -> Iterator[np.ndarray]:
         yield pending.result()
 
 
-def _compute_features(extractor: keras.Model, images: np.ndarray) -> tuple[np.ndarray, float]:
-    """The features, and the median seconds that an image took, which leaves compiling out."""
+def _write_features(extractor: keras.Model, images: np.ndarray, directory: Path) -> None:
+    """Also stores the median seconds of an image, which leaves compiling out."""
     size, features, seconds = get_batch_size(), [], []
     # Repeating images fills the last batch, so that only one size is compiled.
     for batch in np.resize(np.arange(len(images)), (-(-len(images) // size), size)):
         start = time.perf_counter()
         features.append(extractor.predict_on_batch(images[batch]))
         seconds.append(time.perf_counter() - start)
-    return np.concatenate(features)[: len(images)], float(np.median(seconds)) / size
+    np.save(directory / "features.npy", np.concatenate(features)[: len(images)].astype("float32"))
+    np.save(directory / "seconds.npy", np.median(seconds) / size)
+
+
+def _read_features(directory: Path) -> tuple[np.ndarray, float]:
+    return np.load(directory / "features.npy"), float(np.load(directory / "seconds.npy"))

@@ -5,7 +5,10 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from baselines.labels import validate_labels
+from caps_keras.backend import runtime
+from caps_keras.models.input_pipeline import InputPipelineMixin
+from caps_keras.models.inputs import validate_labels
+from caps_keras.models.interface import TrainablePart
 
 HEADS = ("mlp", "lstm")
 
@@ -23,7 +26,7 @@ def exact_match(labels: Any, scores: Any) -> Any:
     return ops.cast(ops.all(ops.equal(labels > 0, scores >= 0.5), axis=-1), "float32")
 
 
-class Classifier(keras.Model):
+class CrossEntropyModel(keras.Model):
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         """Keras's `compile`, with cross-entropy and accuracy as defaults."""
         default_loss, metric = crossentropy, "accuracy"
@@ -38,7 +41,7 @@ class Classifier(keras.Model):
 
 
 @keras.saving.register_keras_serializable("baselines")
-class Head(Classifier):
+class Head(TrainablePart, InputPipelineMixin, CrossEntropyModel):
     """Maps features (batch, num_features) to class probabilities.
 
     Args:
@@ -58,6 +61,17 @@ class Head(Classifier):
         super().__init__(inputs=features, outputs=scores, **kwargs)
         self.kind, self.num_features, self.num_classes = kind, num_features, num_classes
         self.multi_label = multi_label
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Without convolutions, a head is fastest under XLA on every device."""
+        use_xla = runtime.can_jit_compile(self) and not kwargs.get("run_eagerly")
+        super().compile(*args, **{"jit_compile": use_xla, **kwargs})
+
+    def compute_features(self, x: Any) -> Any:
+        return x
+
+    def classify_features(self, features: Any) -> Any:
+        return self(features, training=False)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -4,24 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from baselines.backbones import BACKBONES, Weights, WeightsError, create_extractor
-from baselines.heads import HEADS, Classifier, Head
+from baselines.features import get_batch_size
+from baselines.heads import HEADS, CrossEntropyModel, Head
+from caps_keras.models.interface import Classifier
 
 
 @keras.saving.register_keras_serializable("baselines")
-class Baseline(Classifier):
+class Baseline(Classifier, CrossEntropyModel):
     """Maps images of 0 to 255 to class probabilities, through `extractor` (frozen) and `head`.
 
     Args:
         name: `<backbone>_<head>`.
         image_shape: (height, width, 1 or 3). The model stretches it to the backbone's own size.
         weights: The backbone's. `None` leaves them random, for a saved file to fill.
-        class_names: Saved with the model.
-        resize: How images of other sizes are brought to `image_shape`. Saved with the model.
-        pixel_range: The raw values of deep image files that become 0 and 255. Saved with the model.
-        calibration: What `train` measured on the trained model. Saved with the model.
+        **attributes: Those of `Classifier.set_attributes`.
     """
 
     def __init__(
@@ -30,11 +28,8 @@ class Baseline(Classifier):
         image_shape: Sequence[int],
         num_classes: int,
         weights: Weights | None,
-        class_names: Sequence[str] | None = None,
-        resize: str = "pad",
         multi_label: bool = False,
-        pixel_range: Sequence[float] | None = None,
-        calibration: dict[str, Any] | None = None,
+        **attributes: Any,
     ) -> None:
         backbone, kind = parse_name(name)
         extractor = create_extractor(backbone, image_shape, weights)
@@ -42,25 +37,32 @@ class Baseline(Classifier):
         images = keras.Input(tuple(image_shape), name="images")
         super().__init__(inputs=images, outputs=head(extractor(images)), name=name)
         self.extractor, self.head = extractor, head
-        self.image_shape, self.num_classes = tuple(image_shape), num_classes
-        self.class_names = None if class_names is None else tuple(class_names)
-        self.resize, self.multi_label, self.calibration = resize, multi_label, calibration
-        self.pixel_range = None if pixel_range is None else tuple(pixel_range)
+        self.set_attributes(image_shape, num_classes, multi_label=multi_label, **attributes)
 
-    def predict_with_features(self, images: np.ndarray) -> np.ndarray:
-        """For one batch, each image's scores and then the backbone's features."""
-        features = self.extractor.predict_on_batch(images)
-        return np.hstack([self.head.predict_on_batch(features), features])
+    @property
+    def inference_batch_size(self) -> int:
+        return get_batch_size()
+
+    def get_trainable_part(self) -> Head:
+        return self.head
+
+    def get_frozen_part(self) -> keras.Model:
+        return self.extractor
+
+    get_backbone = get_frozen_part
+
+    def compute_features(self, x: Any) -> Any:
+        return self.extractor(x, training=False)
+
+    def classify_features(self, features: Any) -> Any:
+        return self.head(features, training=False)
 
     def get_config(self) -> dict[str, Any]:
-        keys = ("name", "image_shape", "num_classes", "class_names", "resize", "multi_label", "pixel_range")
-        return {key: getattr(self, key) for key in keys} | {
-            "calibration": self.calibration and dict(self.calibration)
-        }
+        return {"name": self.name, "num_classes": self.num_classes, **self.get_attributes()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Baseline":
-        return cls(**config, weights=None)
+        return cls(**cls.migrate_attributes(config), weights=None)
 
 
 def list_baselines() -> list[str]:
@@ -82,10 +84,26 @@ def create_baseline(
     weights: Weights = "imagenet",
     multi_label: bool = False,
 ) -> Baseline:
-    """Build `<backbone>_<head>` for images of `input_shape`: (height, width, channels).
+    """Build `<backbone>_<head>`: a frozen backbone under a head that is trained.
 
-    `weights` is `"imagenet"`, which Keras downloads, a weights file for the backbone without its top,
-    or a directory that holds `<backbone>.weights.h5`.
+    Args:
+        name: Such as `"mobilenet_v2_mlp"`. The backbones are `inception_v3`, `mobilenet_v1`, `mobilenet_v2`,
+            `densenet201` and `nasnet_mobile`, and the heads `mlp` and `lstm`.
+        input_shape: The images' (height, width, 1 or 3).
+        num_classes: The number of scores.
+        weights: `"imagenet"`, which is downloaded; a weights file of the backbone without its top; or a
+            directory that holds `<backbone>.weights.h5`.
+        multi_label: End in sigmoids, for multi-hot labels.
+
+    Returns:
+        A model from pixels (n, *input_shape) of 0 to 255 to probabilities (n, num_classes).
+
+    Raises:
+        WeightsError: If the weights are missing or do not fit.
+        ValueError: If `name` is unknown.
+
+    Example:
+        `create_baseline("mobilenet_v2_mlp", (224, 224, 3), 10).compile("adam")`
     """
     if not weights:
         raise WeightsError("A frozen backbone needs trained weights: its features would be random.")

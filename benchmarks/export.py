@@ -42,7 +42,7 @@ FORMS = {
 
 def measure_rows(path, source, directory):
     model = caps_keras.open_model(path)
-    data = Predictor(model).stream_source(source)
+    data = Predictor(model).scan_source(source)[1]
     test = data.indices("test") if "test" in data.parts else datasets.block_split(data.labels)[1]
     chosen = test[np.linspace(0, len(test) - 1, min(len(test), MAX_IMAGES)).astype(int)]
     images, labels = data.images[chosen], data.labels[chosen]

@@ -13,14 +13,15 @@ from pathlib import Path
 import numpy as np
 
 from caps_keras import datasets
-from caps_keras.datasets import lazy
+from caps_keras.datasets.decoding import lazy
 from caps_keras.models import get_spec
-from caps_keras.training.defaults import create_recipe
-from caps_keras.training.devices import Devices
+from caps_keras.training.config.defaults import create_recipe
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.config.run_config import RunConfig, Split
+from caps_keras.training.engine.devices import Devices
+from caps_keras.training.engine.trainer import Trainer
 from caps_keras.training.options import TrainOptions
-from caps_keras.training.run_config import ModelSetup, RunConfig, Split
-from caps_keras.training.run_directory import RunDirectory
-from caps_keras.training.trainer import Trainer
+from caps_keras.training.storage.run_directory import RunDirectory
 
 EPOCHS = 10
 # The model, the images' side and number, the batch size and the augmentation.

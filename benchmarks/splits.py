@@ -20,8 +20,9 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from caps_keras import datasets
-from caps_keras.datasets import ImageData, lazy
-from caps_keras.datasets.duplicates import find_duplicates
+from caps_keras.datasets import ImageData
+from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.duplicates.clusters import find_duplicates
 
 EDITS = ("mirror", "crop", "rotate", "brighten", "reencode", "combined")
 

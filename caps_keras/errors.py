@@ -6,7 +6,14 @@ MAX_NAMES = 12
 
 
 class InputError(ValueError):
-    """Something that the user supplied cannot be used. The message names it, and says why."""
+    """An argument, a file or a directory cannot be used. The message names it and the cause.
+
+    It names a parameter in backticks, which a command replaces with its flag.
+    """
+
+
+def format_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def format_names(names: Sequence[object]) -> str:

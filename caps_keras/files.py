@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +26,12 @@ def write_atomically(path: Path) -> Iterator[Path]:
 def get_directory_name(source: str) -> str:
     """A name for the directory of a source's results."""
     return re.sub(r"[^\w-]+", "-", Path(source).absolute().stem) or "data"
+
+
+def abbreviate_path(path: str | os.PathLike[str]) -> str:
+    """The path without the user's home directory, since reports get shared."""
+    text, home = os.fspath(path), Path.home()
+    return f"~/{Path(text).relative_to(home).as_posix()}" if Path(text).is_relative_to(home) else text
 
 
 def write_text(path: Path, text: str) -> None:

@@ -57,6 +57,12 @@ class MarginLoss(keras.losses.Loss):
         positive: m+, the length that a present class should reach.
         negative: m-, the length that an absent class should stay under.
         absent_weight: lambda, the weight of the absent classes.
+
+    It takes labels (n,) or (n, classes) and lengths (n, classes). A class index out of range gives NaN.
+
+    Example:
+        >>> round(float(MarginLoss()(ops.array([0]), ops.array([[0.4, 0.1]]))), 4)
+        0.25
     """
 
     def __init__(
@@ -79,6 +85,12 @@ class SpreadLoss(keras.losses.Loss):
     Args:
         margin: m. The paper raises it from 0.2 to 0.9 during training. To do so, compile again between
             epochs, with the same optimiser.
+
+    It takes labels (n,) or (n, classes) and lengths (n, classes). A class index out of range gives NaN.
+
+    Example:
+        >>> round(float(SpreadLoss()(ops.array([0]), ops.array([[0.5, 0.1]]))), 4)
+        0.25
 
     Reference: Hinton, Sabour and Frosst, "Matrix Capsules with EM Routing", 2018, equation 3.
     """

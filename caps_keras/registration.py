@@ -15,7 +15,7 @@ def register_with_keras() -> None:
     if "keras" not in sys.modules:
         sys.meta_path.insert(0, _ImportHook())
         return
-    for name in ("caps_keras.models", "caps_keras.training.muon"):
+    for name in ("caps_keras.models", "caps_keras.training.engine.muon", "baselines.model"):
         importlib.import_module(name)
 
 

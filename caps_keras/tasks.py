@@ -37,7 +37,7 @@ class Task(abc.ABC):
         """`activation` of the logits."""
 
     @abc.abstractmethod
-    def decide(self, scores: np.ndarray) -> np.ndarray:
+    def predict_labels(self, scores: np.ndarray) -> np.ndarray:
         """The predicted labels."""
 
     @abc.abstractmethod
@@ -57,14 +57,14 @@ class Task(abc.ABC):
         """Image counts with a row for each class, and the names of the columns."""
 
     def is_correct(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return np.asarray((self.decide(scores) == labels).reshape(len(labels), -1).all(1))
+        return np.asarray((self.predict_labels(scores) == labels).reshape(len(labels), -1).all(1))
 
     def compute_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        return float(_compute_metric("accuracy_score", labels, self.decide(scores)))
+        return float(_compute_metric("accuracy_score", labels, self.predict_labels(scores)))
 
     def compute_chance_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
         """The expected accuracy of the same decisions, given to the images in random order."""
-        rows = np.concatenate([labels, self.decide(scores)]).reshape(2 * len(labels), -1)
+        rows = np.concatenate([labels, self.predict_labels(scores)]).reshape(2 * len(labels), -1)
         keys = np.unique(rows, axis=0, return_inverse=True)[1].reshape(2, -1)
         label_counts, decision_counts = (np.bincount(x, minlength=keys.max() + 1) for x in keys)
         return float(label_counts @ decision_counts / len(labels) ** 2)
@@ -77,7 +77,7 @@ class Task(abc.ABC):
         """Precision is NaN for a class that is never predicted."""
         options = {"labels": np.arange(len(self.class_names)), "zero_division": np.nan, "average": None}
         precision, recall, f1, counts = _compute_metric(
-            "precision_recall_fscore_support", labels, self.decide(scores), **options
+            "precision_recall_fscore_support", labels, self.predict_labels(scores), **options
         )
         return {"images": counts.astype(int), "recall": recall, "precision": precision, "f1": f1}
 
@@ -105,7 +105,7 @@ class SingleLabelTask(Task):
     def compute_probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(special.softmax(logits, axis=-1))
 
-    def decide(self, scores: np.ndarray) -> np.ndarray:
+    def predict_labels(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores.argmax(-1))
 
     def to_indicators(self, labels: np.ndarray) -> np.ndarray:
@@ -115,11 +115,11 @@ class SingleLabelTask(Task):
         return np.full(len(scores), top_k)
 
     def compute_balanced_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        return float(_compute_metric("balanced_accuracy_score", labels, self.decide(scores)))
+        return float(_compute_metric("balanced_accuracy_score", labels, self.predict_labels(scores)))
 
     def compute_confusion(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
         counts = _compute_metric(
-            "confusion_matrix", labels, self.decide(scores), labels=range(scores.shape[1])
+            "confusion_matrix", labels, self.predict_labels(scores), labels=range(scores.shape[1])
         )
         return counts, self.class_names
 
@@ -136,14 +136,14 @@ class MultiLabelTask(Task):
     def compute_probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(special.expit(logits))
 
-    def decide(self, scores: np.ndarray) -> np.ndarray:
+    def predict_labels(self, scores: np.ndarray) -> np.ndarray:
         return (scores >= THRESHOLD).astype("uint8")
 
     def to_indicators(self, labels: np.ndarray) -> np.ndarray:
         return labels > 0
 
     def count_reported_classes(self, scores: np.ndarray, top_k: int) -> np.ndarray:
-        return np.asarray(self.decide(scores).sum(1) if top_k == 1 else np.full(len(scores), top_k))
+        return np.asarray(self.predict_labels(scores).sum(1) if top_k == 1 else np.full(len(scores), top_k))
 
     def compute_balanced_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
         """A class's accuracy is the mean of its recall and its specificity."""
@@ -162,7 +162,7 @@ class MultiLabelTask(Task):
         }
 
     def compute_confusion(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
-        counts = _compute_metric("multilabel_confusion_matrix", labels, self.decide(scores))
+        counts = _compute_metric("multilabel_confusion_matrix", labels, self.predict_labels(scores))
         return counts.reshape(-1, 4), ("true negative", "false positive", "false negative", "true positive")
 
 

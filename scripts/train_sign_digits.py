@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 import caps_keras
-from caps_keras.datasets.images import resize
+from caps_keras.datasets.decoding.images import resize
 from caps_keras.inference.calibration import compute_checksum
 from caps_keras.inference.model_files import TRAINED_DIRECTORY
 

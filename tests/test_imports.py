@@ -1,12 +1,13 @@
 """What importing does, and the direction in which the packages depend on each other."""
 
+import pkgutil
 import re
 
 import pytest
 from helpers import ROOT, run_python
 
 pytestmark = pytest.mark.one_backend
-ORDER = "backend ops losses layers tasks models datasets training inference reports experiments workflows"
+ORDER = "backend ops losses layers tasks datasets models inference training reports experiments workflows"
 LAYERS = [*ORDER.split(), "app", "cli"]
 
 
@@ -21,11 +22,16 @@ def list_imports(package):
 @pytest.mark.parametrize("package", LAYERS)
 def test_imports_point_one_way(package):
     allowed = set(LAYERS[: LAYERS.index(package) + 1])
-    assert list_imports(package) <= allowed - ({"models"} if package in ("datasets", "reports") else set())
+    assert list_imports(package) <= allowed - ({"models"} if package == "reports" else set())
 
 
-def test_baselines_import_nothing_from_caps_keras():
-    assert not [file for file in (ROOT / "baselines").glob("*.py") if "caps_keras" in file.read_text("utf-8")]
+def test_baselines_import_nothing_below_the_models():
+    assert list_imports("../baselines") <= set(LAYERS[: LAYERS.index("models") + 1])
+
+
+def test_the_documented_import_paths_exist():
+    for path in re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")):
+        assert pkgutil.resolve_name(path).__doc__, path
 
 
 @pytest.mark.parametrize(
@@ -33,6 +39,8 @@ def test_baselines_import_nothing_from_caps_keras():
     [
         "import caps_keras; assert 'keras' not in sys.modules; import keras",
         "import keras, caps_keras",
+        "import baselines.model, keras",
+        "import keras, baselines",
         "import caps_keras, baselines, caps_keras.losses, keras",
     ],
 )
@@ -40,8 +48,8 @@ def test_keras_knows_the_classes_whatever_the_order_of_imports(imports):
     code = f"""
 import sys; sys.argv[0] = "caps-keras"
 {imports}
-for name in "CapsuleNetwork", "ConvolutionMuon":
-    assert keras.saving.get_registered_object("caps_keras>" + name) is not None
+for name in "caps_keras>CapsuleNetwork", "caps_keras>ConvolutionMuon", "baselines>Baseline":
+    assert keras.saving.get_registered_object(name) is not None
 print([finder for finder in sys.meta_path if "caps_keras.registration" in repr(finder)])
 """
     assert run_python("-c", code, KERAS_BACKEND="jax").stdout.strip() == "[]"

@@ -1,4 +1,4 @@
-"""What version 0.2.1 stored opens, scores the same and resumes."""
+"""What released versions stored opens, scores the same and resumes."""
 
 import shutil
 
@@ -11,12 +11,53 @@ from helpers import ROOT, assert_close, write_photos
 import caps_keras
 from caps_keras import files
 from caps_keras.experiments.catalogue import EXPERIMENTS
+from caps_keras.experiments.execution.runner import run_experiment
 from caps_keras.experiments.plan import Request, Scale
-from caps_keras.experiments.runner import run_experiment
-from caps_keras.training.migrations import FORMAT_VERSION
-from caps_keras.training.output_directory import lock_output_directory
+from caps_keras.training.storage.migrations import FORMAT_VERSION
+from caps_keras.training.storage.output_directory import lock_output_directory
 
 STORED = ROOT / "tests" / "stored"
+LITE = {"model": "lite_capsnet", "size": 8, "epochs": 2, "verbose": False, "mixed_precision": False}
+LITE |= {"model_options": {"filters": 2, "routings": 1, "decoder": None}}
+
+
+@pytest.fixture
+def photos(tmp_path, fashion):
+    return write_photos(tmp_path / "photos", fashion, {"a": 0, "b": 1}, size=(56, 28))
+
+
+@pytest.mark.parametrize("name", ["lite", "backbone"])
+def test_a_calibrated_model_predicts_the_same(name, photos, tiny_backbone):
+    actual, expected = (
+        caps_keras.predict(STORED / f"{name}-0.3.0.keras", photos),
+        pd.read_csv(STORED / f"{name}-0.3.0.csv"),
+    )
+    assert (
+        actual[["label", "is_known"]].to_numpy().tolist()
+        == expected[["label", "is_known"]].to_numpy().tolist()
+    )
+    np.testing.assert_allclose(actual.score, expected.score, atol=1e-4)
+
+
+@pytest.mark.one_backend
+@pytest.mark.parametrize(("name", "options"), [("run", {}), ("folds", {"folds": 3})])
+def test_interrupted_work_resumes_from_its_stored_split(name, options, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("caps_keras.datasets.partition", None)
+    directory = shutil.copytree(STORED / f"{name}-0.3.0", tmp_path / name)
+    run = caps_keras.train(photos, directory, **LITE, **options)
+    assert run.history.loss.tolist() == pytest.approx(np.loadtxt(directory / "expected_losses.txt"), rel=1e-3)
+    assert len(set(run.evaluation.names)) == (40 if options else 6)
+
+
+@pytest.mark.one_backend
+def test_an_interrupted_experiment_keeps_its_recipe(photos, tmp_path):
+    directory = shutil.copytree(STORED / "experiment-0.3.0", tmp_path / "experiment")
+    request = Request(str(photos), Scale.LAPTOP, models=("dw_capsnet_mini", "sc_capsnet_mini"), epochs=2)
+    run_experiment(EXPERIMENTS["asl_dw_vs_sc"], request, directory)
+    losses = pd.read_csv(directory / "results.csv").loss.tolist()
+    assert len(losses) == 8 and losses[:2] == pytest.approx(
+        np.loadtxt(directory / "expected_losses.txt"), rel=1e-3
+    )
 
 
 def test_a_lite_capsnet_scores_the_same(fashion):
@@ -73,8 +114,7 @@ def test_settings_are_migrated_and_then_compared_exactly(tmp_path):
         lock_output_directory(directory, settings).__enter__()
 
 
-def test_a_run_on_wide_photos_keeps_its_split_and_its_stretching(tmp_path, fashion):
-    photos = write_photos(tmp_path / "photos", fashion, {"a": 0, "b": 1}, size=(56, 28))
+def test_a_run_on_wide_photos_keeps_its_split_and_its_stretching(tmp_path, photos):
     directory = shutil.copytree(STORED / "photos-run-0.2.1", tmp_path / "run")
     model_options = {"filters": 2, "primary_filters": 8, "kernel_size": 3, "routings": 1, "decoder": None}
     options = {"model": "capsnet", "size": 8, "epochs": 2, "verbose": False, "model_options": model_options}

@@ -22,7 +22,7 @@ def test_single_label_metrics():
 @pytest.mark.one_backend
 def test_multi_label_metrics():
     task = MultiLabelTask(NAMES)
-    assert task.format_labels(task.decide(SCORES)) == ["a + b", "b", "", "a + c"]
+    assert task.format_labels(task.predict_labels(SCORES)) == ["a + b", "b", "", "a + c"]
     assert task.is_correct(MULTI_HOT, SCORES).tolist() == [True, False, True, False]
     assert task.compute_accuracy(MULTI_HOT, SCORES) == 0.5
     assert task.compute_balanced_accuracy(MULTI_HOT, SCORES) == pytest.approx((5 / 6 + 1) / 2)

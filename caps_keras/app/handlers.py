@@ -1,5 +1,6 @@
 """The page's events, as functions from a frame or an upload to HTML."""
 
+import dataclasses
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from caps_keras.app.recognizer import Recognition, Recognizer
-from caps_keras.datasets import images, video
+from caps_keras.datasets.decoding import video
 from caps_keras.errors import InputError
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.segments import Row, Speller, is_alphabet, merge_segments
@@ -19,7 +20,8 @@ MAX_UPLOAD_MEGABYTES, MAX_VIDEO_SECONDS, VIDEO_FPS = 200, 300, 5
 class Handlers:
     def __init__(self, predictor: Predictor) -> None:
         self.recognizer, self.spells = Recognizer(predictor), is_alphabet(predictor.task.class_names)
-        self._pixel_range = predictor.read_options["pixel_range"]
+        # The recognizer crops an image before it resizes it.
+        self._decoder = dataclasses.replace(predictor.model.preprocessor, size=None, channels=None)
 
     def process_frame(self, frame: np.ndarray, speller: Speller) -> str:
         recognition = self.recognizer.recognize_frame(frame)
@@ -32,7 +34,7 @@ class Handlers:
         try:
             if video.is_video(path):
                 return self._process_video(path)
-            image = images.read_image(path, None, "pad", self._pixel_range)
+            image = self._decoder.read_file(path)
             return self._render_result(self.recognizer.recognize_upload(image))
         except InputError as error:
             return html.render_page("result.html", error=str(error).replace(str(path), path.name))
@@ -44,7 +46,7 @@ class Handlers:
                 "`caps-keras predict` takes videos of any length."
             )
         speller, rows = Speller(), []
-        for seconds, frame in video.read_frames(path, None, "pad", VIDEO_FPS):
+        for seconds, frame in self._decoder.read_video(path, VIDEO_FPS):
             recognition = self.recognizer.recognize_upload(frame, explain=False)
             speller.add_frame(recognition.label, seconds)
             rows.append(Row(path.name, *recognition.classes[0], recognition.is_known, seconds))

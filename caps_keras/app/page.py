@@ -16,7 +16,7 @@ CAMERA_SIDE = 360
 # Gradio keeps only a stream's newest frame, so a model that is slower than this drops frames.
 FRAME_INTERVAL = 0.1
 # A small frame is quick for the browser to encode, and still larger than any model's input.
-CAMERA_CONSTRAINTS = {"width": {"ideal": 640}, "height": {"ideal": 360}}
+CAMERA_CONSTRAINTS = {"width": {"ideal": 640}, "height": {"ideal": 480}}
 
 
 def create_page(handlers: Handlers, examples: Sequence[Path]) -> gr.Blocks:

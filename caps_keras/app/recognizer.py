@@ -5,9 +5,7 @@ import threading
 
 import numpy as np
 
-from caps_keras.datasets.images import convert_channels, resize
 from caps_keras.inference.predictor import Predictor
-from caps_keras.models import CapsuleNetwork
 
 # The side of the guide box, as a share of the frame's shorter side.
 GUIDE_FRACTION = 0.8
@@ -41,21 +39,21 @@ class Recognizer:
         self.predictor, self._lock = predictor, threading.Lock()
 
     def recognize_frame(self, frame: np.ndarray) -> Recognition:
-        """Of a camera's guide box."""
-        return self._recognize_views([crop_center(frame, GUIDE_FRACTION)], explain=True)
+        """Of the whole frame, as `predict` would see it, and of the guide box."""
+        return self._recognize_views([frame, crop_center(frame, GUIDE_FRACTION)], explain=True)
 
     def recognize_upload(self, image: np.ndarray, explain: bool = True) -> Recognition:
         return self._recognize_views([image, *(crop_center(image, x) for x in UPLOAD_FRACTIONS)], explain)
 
     def _recognize_views(self, crops: list[np.ndarray], explain: bool) -> Recognition:
         predictor, model = self.predictor, self.predictor.model
-        views = np.stack([resize(crop, model.image_shape[:2], model.resize) for crop in crops])
-        views = convert_channels(np.concatenate([views, views[:, :, ::-1]]), model.image_shape[-1])
+        views = np.stack([model.preprocessor.convert_image(crop) for crop in crops])
+        views = np.concatenate([views, views[:, :, ::-1]])
         with self._lock:  # a model's compiled functions are built on first use
             scores, distances = predictor.predict_images(views)
             index = scores.max(1).argmax() if distances is None else distances.argmin()
             is_known = distances is None or bool(distances[index] <= 1)
-            can_explain = explain and isinstance(model, CapsuleNetwork)
+            can_explain = explain and model.has_capsules
             explanation = model.explain(views[index]) if can_explain else (None, None)
         return Recognition(
             next(predictor.rank_classes(scores[[index]], TOP_K)), is_known, views[index], *explanation

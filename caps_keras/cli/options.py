@@ -1,49 +1,140 @@
-"""The options that several commands share."""
+"""The options that several commands share, under the names that the library gives them."""
 
+import ast
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Option
+
+from caps_keras.errors import InputError
+from caps_keras.training.options import MAX_SIZE, Augmentation, TrainOptions
 
 SOURCES = (
     "A directory of class directories, a CSV of paths and labels, an .npz file, sample, asl, "
     "kaggle:OWNER/NAME, affine_mnist, affNIST's .mat files, multimnist or a TFDS name."
 )
 
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")]
-MixedPrecision = Annotated[
-    bool, typer.Option("--mixed-precision", help="Train in bfloat16, which recent CPUs and GPUs do faster.")
-]
-Weights = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="PATH",
-        help="A weights file, a directory of BACKBONE.weights.h5 files, or BACKBONE=FILE for each backbone.",
-        show_default="ImageNet's, downloaded",
+AUTOMATIC, BY_MODEL = "by the amount of data", "by the model"
+
+
+def _declare_read_option(metavar: str, text: str, kind: Any = str) -> Any:
+    option = Option(metavar=metavar, help=text, rich_help_panel="Reading the data", show_default=False)
+    return Annotated[kind | None, option]
+
+
+TRAINING_OPTIONS: dict[str, Any] = {
+    "epochs": Annotated[int | None, Option(min=1, metavar="N", show_default=AUTOMATIC)],
+    "seed": Annotated[int, Option(min=0, max=2**32 - 1, metavar="N")],
+    "size": Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=MAX_SIZE,
+            metavar="N",
+            help="The side of a capsule model's images.",
+            show_default=BY_MODEL,
+        ),
+    ],
+    "batch_size": Annotated[int | None, Option(min=1, metavar="N", show_default=AUTOMATIC)],
+    "learning_rate": Annotated[
+        float | None, Option(metavar="RATE", help="The peak of the schedule.", show_default=BY_MODEL)
+    ],
+    "augmentation": Annotated[
+        Augmentation | None,
+        Option(
+            help="mild also turns, zooms and relights. strong changes colours too. heavy zooms further.",
+            show_default=BY_MODEL,
+        ),
+    ],
+    "mirror": Annotated[
+        bool, Option("--mirror", help="Also train on mirrored images. It changes digits and signs.")
+    ],
+    "hard_epochs": Annotated[
+        int, Option(min=0, metavar="N", help="Use the hard margins in the last N epochs.")
+    ],
+    "split": Annotated[
+        Literal["safe", "random"],
+        Option(help="safe keeps the source's parts, groups, copies and frame sequences."),
+    ],
+    "weights": Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATH",
+            help="A weights file, a directory of BACKBONE.weights.h5 files, or BACKBONE=FILE for each one.",
+            show_default="ImageNet's, downloaded",
+        ),
+    ],
+    "model_options": Annotated[
+        list[str] | None,
+        Option("--option", metavar="NAME=VALUE", help="For a capsule model, such as head=softmax."),
+    ],
+    "mixed_precision": Annotated[
+        bool | None,
+        Option(
+            "--mixed-precision/--no-mixed-precision",
+            help="Train in bfloat16, which recent CPUs and GPUs do faster.",
+            show_default="off, unless --model auto selects it",
+        ),
+    ],
+    "distribute": Annotated[bool, Option("--distribute", help="Train on all devices, and on all hosts.")],
+}
+LABEL_OPTIONS = {
+    "label_pattern": _declare_read_option("REGEX", "Captures the label from a file's path."),
+    "path_column": _declare_read_option("NAME", "A table's column of paths or ids."),
+    "label_column": _declare_read_option("NAME", "Its labels, or its 0/1 columns as A,B."),
+    "group_column": _declare_read_option("NAME", "Its groups, or none."),
+    "label_separator": _declare_read_option("TEXT", "Between several labels in one cell."),
+}
+READ_OPTIONS = LABEL_OPTIONS | {
+    "group_pattern": _declare_read_option("REGEX", r"Captures the group from a file's path, as in hand(\d)."),
+    "resize": _declare_read_option(
+        "pad|crop|stretch",
+        "For images whose proportions are not the model's.",
+        Literal["pad", "crop", "stretch"],
     ),
-]
+    "fps": _declare_read_option("N", "Frames a second to take from videos.", float),
+    "pixel_range": _declare_read_option(
+        "LOW HIGH", "The values of images of over 8 bits that become 0 and 255.", tuple[float, float]
+    ),
+}
 
 
-def _declare_read_option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the data", show_default=False)
+def add_options[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
+    """A decorator that gives a command the shared options `names`, which its `**options` receive."""
+
+    def decorate(command: Any) -> Any:
+        *parameters, _ = inspect.signature(command).parameters.values()
+        for name in names:
+            default = getattr(TrainOptions, name, None)
+            annotation = command.__annotations__[name] = (TRAINING_OPTIONS | READ_OPTIONS)[name]
+            parameters.append(
+                inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+                )
+            )
+        command.__signature__ = inspect.Signature(parameters)
+        return command
+
+    return decorate
 
 
-LabelPattern = Annotated[str | None, _declare_read_option("REGEX", "Captures the label from a file's path.")]
-GroupPattern = Annotated[
-    str | None, _declare_read_option("REGEX", r"Captures the group from a file's path, as in hand(\d).")
-]
-PathColumn = Annotated[str | None, _declare_read_option("NAME", "A table's column of paths or ids.")]
-LabelColumn = Annotated[str | None, _declare_read_option("NAME", "Its labels, or its 0/1 columns as A,B.")]
-GroupColumn = Annotated[str | None, _declare_read_option("NAME", "Its groups, or none.")]
-LabelSeparator = Annotated[str | None, _declare_read_option("TEXT", "Between several labels in one cell.")]
-Resize = Annotated[
-    Literal["pad", "crop", "stretch"] | None,
-    _declare_read_option("pad|crop|stretch", "For images whose proportions are not the model's."),
-]
-Fps = Annotated[float | None, _declare_read_option("N", "Frames a second to take from videos.")]
-PixelRange = Annotated[
-    tuple[float, float] | None,
-    _declare_read_option("LOW HIGH", "The values of images of over 8 bits that become 0 and 255."),
-]
+def parse_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The `options` that are set, as the library takes them."""
+    arguments = {name: value for name, value in options.items() if value is not None}
+    if "model_options" in arguments:
+        arguments["model_options"] = dict(map(_parse_model_option, arguments["model_options"]))
+    return arguments
+
+
+def _parse_model_option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--option takes NAME=VALUE, not {text!r}.")
+    try:
+        return name, ast.literal_eval(value.capitalize() if value.isalpha() else value)
+    except (ValueError, SyntaxError):
+        return name, value
 
 
 def split_names(text: str) -> tuple[str, ...]:

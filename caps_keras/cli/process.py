@@ -7,6 +7,7 @@ import importlib.util
 import logging
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import typer
 
 from caps_keras.errors import InputError
-from caps_keras.training.progress import create_console
+from caps_keras.progress import create_console
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
@@ -77,29 +78,33 @@ def _keep_freed_memory() -> None:
 
 def print_device() -> None:
     """On standard error, since standard output has the command's result."""
-    from caps_keras.training.hardware import format_device_message
+    from caps_keras.training.engine.hardware import format_device_message
 
     create_console(stderr=True).print(format_device_message())
 
 
-def print_error(error: Exception) -> None:
-    create_console(stderr=True).print(f"Error: {error}")
+def print_error(error: Exception, context: typer.Context) -> None:
+    """The library names a parameter as `name` or `name=value`. This shows the command's flag for it."""
+    flags = {x.name: x.opts[0] for x in context.command.params if x.opts[0].startswith("--")}
+
+    def replace_parameter(match: re.Match[str]) -> str:
+        name, value = match.groups("")
+        return f"{flags[name]} {value}".rstrip() if name in flags else match[0]
+
+    message = re.sub(r'`(\w+)(?:="?([\w.]+)"?)?`', replace_parameter, str(error))
+    create_console(stderr=True).print(f"Error: {message}")
 
 
 @contextlib.contextmanager
-def run_command(resumable: bool = False) -> Iterator[None]:
+def run_command(context: typer.Context, resumable: bool = False) -> Iterator[None]:
     """Prepare the process. End with a message, and no traceback, on an error in the user's input."""
     try:
         prepare_process()
         yield
     except BrokenPipeError:  # Typer ends quietly on this one
         raise
-    except (ValueError, OSError) as error:
-        from baselines import WeightsError
-
-        if not isinstance(error, InputError | WeightsError | OSError):
-            raise
-        print_error(error)
+    except (InputError, OSError) as error:
+        print_error(error, context)
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
         create_console(stderr=True).print("Stopped." + " Run the same command to resume." * resumable)

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from caps_keras.errors import InputError
-from caps_keras.training.progress import create_console
+from caps_keras.progress import create_console
 
 
 def serve_model(model: Path, port: int | None) -> None:

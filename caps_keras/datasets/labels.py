@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from caps_keras.datasets.listing import natural_sort_key
+from caps_keras.datasets.readers.listing import natural_sort_key
 
 # Full-width forms become ASCII, and invisible characters are removed.
 CHARACTER_MAP = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys(
@@ -35,7 +35,9 @@ def fold_label(text: str) -> str:
 
 
 def match_class_names(names: Sequence[str], known_names: Sequence[str]) -> list[int]:
-    """The index of each name in `known_names`, or -1. Case is ignored unless either list depends on it.
+    """The index in `known_names` of each of `names`, or -1.
+
+    Case is ignored unless two names differ only in it.
 
     Example:
         >>> match_class_names(["cat", "1.0", "bird"], ["1", "Cat"])

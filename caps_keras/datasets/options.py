@@ -29,6 +29,15 @@ class ReadOptions:
         resize: `"pad"`, `"crop"` or `"stretch"`.
         pixel_range: The raw values (low, high) that map to 0 and 255 in images that are not 8-bit.
         fps: The frames a second that are taken from a video. 0 leaves videos out.
+        legacy_decoding: Decode as version 0.2 did: JPEG files at full size, 16-bit values divided by 257, and
+            dark arrays unscaled. Stored models that were trained that way set it.
+
+    Raises:
+        InputError: If a value has the wrong type or range, or a pattern is not a regular expression.
+
+    Example:
+        >>> ReadOptions(group_pattern=r"hand(\\d)", pixel_range=(0, 4095)).pixel_range
+        (0.0, 4095.0)
     """
 
     label_pattern: str | None = None
@@ -40,31 +49,28 @@ class ReadOptions:
     resize: str | None = None
     pixel_range: PixelRange | None = None
     fps: float | None = None
+    legacy_decoding: bool = False
 
     def __post_init__(self) -> None:
         for name in (*PATTERN_OPTIONS, *TABLE_OPTIONS):
             if (value := getattr(self, name)) is not None and not (isinstance(value, str) and value):
-                raise InputError(f"{format_flag(name)} must be a non-empty string, not {value!r}.")
+                raise InputError(f"`{name}` must be a non-empty string, not {value!r}.")
         for name in PATTERN_OPTIONS:
             try:
                 re.compile(getattr(self, name) or "")
             except re.error as error:
-                raise InputError(f"{format_flag(name)} is not a regular expression: {error}.") from None
+                raise InputError(f"`{name}` is not a regular expression: {error}.") from None
         if self.fps is not None and not (isinstance(self.fps, int | float) and 0 <= self.fps <= MAX_FPS):
-            raise InputError(f"--fps must be a number from 0 to {MAX_FPS}, not {self.fps!r}.")
+            raise InputError(f"`fps` must be a number from 0 to {MAX_FPS}, not {self.fps!r}.")
         if self.resize is not None:
-            checks.validate_choice("--resize", self.resize, RESIZE_RULES)
+            checks.validate_choice("resize", self.resize, RESIZE_RULES)
         if self.pixel_range is not None:
             object.__setattr__(self, "pixel_range", _validate_pixel_range(self.pixel_range))
 
     def reject_options(self, names: tuple[str, ...], reason: str) -> None:
         """Raise an `InputError` if one of the options `names` is set."""
-        if flags := [format_flag(name) for name in names if getattr(self, name)]:
-            raise InputError(f"{flags[0]} does not apply: {reason}.")
-
-
-def format_flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+        if name := next((name for name in names if getattr(self, name)), None):
+            raise InputError(f"`{name}` does not apply: {reason}.")
 
 
 def _validate_pixel_range(value: PixelRange) -> PixelRange:
@@ -74,4 +80,4 @@ def _validate_pixel_range(value: PixelRange) -> PixelRange:
             return float(low), float(high)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"--pixel-range must be two finite numbers with low < high, not {value!r}.")
+    raise InputError(f"`pixel_range` must be two finite numbers with low < high, not {value!r}.")

@@ -1,6 +1,7 @@
 """Resolves a source and dispatches it to its reader."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,17 +9,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from caps_keras import checks
-from caps_keras.datasets import discovery, lazy
-from caps_keras.datasets.affnist import find_mat_files, load_affnist
-from caps_keras.datasets.downloads import download_from_kaggle, load_tfds
-from caps_keras.datasets.images import Size, SizeSelector
-from caps_keras.datasets.listing import TABLE_SUFFIXES
-from caps_keras.datasets.memory import load_memory
-from caps_keras.datasets.multimnist import load_multimnist
-from caps_keras.datasets.npz import load_npz
+from caps_keras import checks, files
+from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.decoding.images import Size
+from caps_keras.datasets.generated.affnist import find_mat_files, load_affnist
+from caps_keras.datasets.generated.multimnist import load_multimnist
 from caps_keras.datasets.options import PATTERN_OPTIONS, TABLE_OPTIONS, ReadOptions
-from caps_keras.datasets.record import ImageData
+from caps_keras.datasets.readers import discovery
+from caps_keras.datasets.readers.downloads import download_from_kaggle, load_tfds
+from caps_keras.datasets.readers.listing import TABLE_SUFFIXES
+from caps_keras.datasets.readers.memory import scan_memory
+from caps_keras.datasets.readers.npz import load_npz
+from caps_keras.datasets.record import ImageData, Rows
 from caps_keras.errors import InputError
 
 # A name or a path, `(images, labels)`, arrays under the keys of an `.npz` file, or what `load` returned.
@@ -45,6 +47,13 @@ def load(
         per_class: Keep at most this many images of each class, evenly spaced.
         **options: The fields of `ReadOptions`.
 
+    Returns:
+        The data, with `images` as a uint8 array (n, height, width, channels).
+
+    Raises:
+        InputError: If the source is missing, ambiguous or unreadable, has fewer than two classes, or has
+            images of several sizes and `size` is None.
+
     Example:
         >>> load("sample", size=32).part("test").images.shape
         (1000, 32, 32, 1)
@@ -64,69 +73,120 @@ def stream(
     """As `load`, but the images are read when they are indexed.
 
     Args:
-        min_side: Leave a source of arrays at its own size, if its sides lie between this and `size`.
-        min_classes: Reject a source with fewer.
+        source: As in `load`.
+        size: As in `load`.
+        per_class: As in `load`.
+        min_side: Keep the size of a source of arrays, if its sides lie between this and `size`.
+        min_classes: Reject a source with fewer classes.
+        **options: The fields of `ReadOptions`.
+
+    Returns:
+        The data, whose `images` has a `shape` and takes a slice or an array of indices.
+
+    Raises:
+        InputError: As in `load`. An unreadable image raises it when it is indexed.
+
+    Example:
+        >>> stream("sample", size=16).images[:2].shape
+        (2, 16, 16, 1)
     """
-    target = None
-    if size is not None:
-        height, width = checks.validate_sizes("size", size, 2)
-        target = height, width
-    if per_class is not None:
-        checks.validate_integer("per_class", per_class)
+    return ScannedSource(source, per_class, min_classes, **options).open_images(size, min_side)
 
-    def select_size(native: Size | None) -> Size | None:
-        keep = native and target and min_side and min_side <= min(native) and max(native) <= max(target)
-        return native if keep else target
 
-    read_options = ReadOptions(**options)
-    data = _read_source(source, select_size, per_class, read_options)
-    if pixel_range := read_options.pixel_range:  # also for a source whose images are all 8-bit
-        data = dataclasses.replace(data, pixel_range=pixel_range)
-    if data.num_classes < min_classes:
-        name = get_source_name(source)
-        raise InputError(f"{name} has only the class {data.class_names[0]}; it needs at least two classes.")
-    return data
+class ScannedSource:
+    """A source that is scanned once, and whose images can then be opened at any size. See `stream`."""
+
+    def __init__(
+        self, source: Source, per_class: int | None = None, min_classes: int = 2, **options: Any
+    ) -> None:
+        if per_class is not None:
+            checks.validate_integer("per_class", per_class)
+        self.name, self.options, self._min_classes = (
+            get_source_name(source),
+            ReadOptions(**options),
+            min_classes,
+        )
+        self.location = files.abbreviate_path(source) if isinstance(source, str | os.PathLike) else "arrays"
+        self._rows = _scan_source(source, per_class, self.options)
+        self._opened: dict[object, ImageData] = {}
+
+    def open_images(self, size: int | Size | None, min_side: int | None = None) -> ImageData:
+        """The data at `size`. Nothing is decoded yet, and equal arguments return the same object."""
+        target: Any = None if size is None else checks.validate_sizes("size", size, 2)
+
+        def select_size(native: Size | None) -> Size | None:
+            is_kept = (
+                native and target and min_side and min_side <= min(native) and max(native) <= max(target)
+            )
+            return native if is_kept else target
+
+        if (key := (target, min_side)) not in self._opened:
+            data = self._rows(select_size)
+            if data.num_classes < self._min_classes:
+                raise InputError(
+                    f"{self.name} has only the class {data.class_names[0]}; it needs at least two classes."
+                )
+            self._opened[key] = dataclasses.replace(
+                data,
+                pixel_range=self.options.pixel_range or data.pixel_range,  # also if all images are 8-bit
+                legacy_decoding=self.options.legacy_decoding or data.legacy_decoding,
+            )
+        return self._opened[key]
+
+    @functools.cached_property
+    def thumbnails(self) -> ImageData:
+        """The decoded images at the one size at which they are split and fingerprinted, for any model."""
+        return self.open_images(32, min_side=28).cached()
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return self.thumbnails.digest()
+
+    def describe(self) -> str:
+        return f"{len(self.thumbnails):,} images of {self.name} in {self.thumbnails.num_classes} classes"
 
 
 def get_source_name(source: Source) -> str:
     return Path(source).absolute().name if isinstance(source, str | os.PathLike) else "the arrays"
 
 
-def download_source(source: Source) -> None:
-    """Download a Kaggle source. Call it outside any live display, since kagglehub draws a progress bar."""
-    if isinstance(source, str | os.PathLike):
-        _resolve_source(source)
+def validate_output_directory(out: str | os.PathLike[str], source: Source) -> Path:
+    """`out` as a path, unless it lies inside `source`."""
+    directory = Path(out).expanduser()
+    is_path = isinstance(source, str | os.PathLike) and source != "sample"
+    if is_path and directory.resolve().is_relative_to(Path(str(source)).expanduser().resolve()):
+        raise InputError(
+            f"{out} is inside the data, where it would be read as a class. Choose another `out`."
+        )
+    return directory
 
 
-def _read_source(
-    source: Source, select_size: SizeSelector, per_class: int | None, options: ReadOptions
-) -> ImageData:
+def _scan_source(source: Source, per_class: int | None, options: ReadOptions) -> Rows:
     path = _resolve_source(source) if isinstance(source, str | os.PathLike) else None
     mat_files = find_mat_files(path) if path else []
     if path and not mat_files and (path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES):
         try:
             if path.is_dir():
-                return discovery.load_directory(path.resolve(), select_size, per_class, options)
-            return discovery.load_table(path.absolute(), select_size, per_class, options)
+                return discovery.scan_tree(path.resolve(), per_class, options)
+            return discovery.scan_table(path.absolute(), per_class, options)
         except OSError as error:
             raise InputError(f"Cannot read {source}: {error}") from error
 
     options.reject_options(PATTERN_OPTIONS + TABLE_OPTIONS, "the source is neither a directory nor a table")
     if not isinstance(source, str | os.PathLike):
-        data = load_memory(source, select_size, options)
-    elif mat_files or (path is None and source == "affine_mnist"):
+        return scan_memory(source, per_class, options)
+    if mat_files or (path is None and source == "affine_mnist"):
         data = load_affnist(mat_files, options.resize)
     elif path is None and source == "multimnist":
         data = load_multimnist(options.resize)
     elif path is None:
-        return load_tfds(
-            TFDS_ALIASES.get(name := str(source).lower(), name), select_size, per_class, options.resize
-        )
+        name = TFDS_ALIASES.get(str(source).lower(), str(source).lower())
+        return lambda select_size: load_tfds(name, select_size, per_class, options.resize)
     elif path.suffix.lower() == ".npz":
         data = load_npz(path.resolve(), options)
     else:
         raise InputError(f"{source} is no data source: pass a directory, a CSV file or an .npz file.")
-    return data.sample_and_resize(select_size, per_class)
+    return data.sample_per_class(per_class).resize_images
 
 
 def _resolve_source(source: str | os.PathLike[str]) -> Path | None:

@@ -11,7 +11,7 @@ import pandas as pd
 from caps_keras import checks, files
 from caps_keras.experiments.catalogue import EXPERIMENTS
 from caps_keras.experiments.plan import Request, Scale
-from caps_keras.training.progress import create_console
+from caps_keras.progress import create_console
 
 
 def show_results(
@@ -29,13 +29,19 @@ def show_results(
         rerun: A scale. The experiment first runs at that scale, in `results/`, and that run is shown.
         data: The source of a rerun, in place of the paper's.
         **options: The rerun's further options, such as `repeats=3`.
+
+    Raises:
+        InputError: If `name` or `rerun` is unknown, or a rerun's data cannot be read.
+
+    Example:
+        `show_results("asl_dw_vs_sc", "docs/results/asl_dw_vs_sc")`
     """
     from IPython.display import Image, Markdown, display
 
     checks.validate_choice("name", name, EXPERIMENTS)
     experiment, folder = EXPERIMENTS[name], Path(folder)
     if rerun:
-        from caps_keras.experiments.runner import run_experiment
+        from caps_keras.experiments.execution.runner import run_experiment
 
         checks.validate_choice("rerun", rerun, list(Scale))
         source = os.fspath(data or experiment.default_source)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import importlib
 import itertools
 from collections.abc import Callable, Iterable
 from fractions import Fraction
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caps_keras.errors import InputError
-from caps_keras.training.migrations import DATA_VERSION
-from caps_keras.training.recipe import Recipe
+from caps_keras.training.config.recipe import Recipe
+from caps_keras.training.storage.migrations import DATA_VERSION
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,22 +146,25 @@ class Experiment:
     choices: tuple[str, ...] = ()
 
 
-def repeat_candidates(candidates: Iterable[Candidate], count: int | None) -> tuple[Candidate, ...]:
-    """Each candidate on `count` successive seeds. The first has no tag, as in an experiment of one seed."""
-    return tuple(
-        dataclasses.replace(x, tags=x.tags | ({"repeat": index + 1} if index else {}), repeat=index)
-        for index, x in itertools.product(range(count or 1), candidates)
-    )
+def repeat_candidates(
+    candidates: Iterable[Candidate], count: int | None, first_tag: int | None = None
+) -> tuple[Candidate, ...]:
+    """Each candidate on `count` successive seeds.
+
+    The tag `repeat`, which names stored directories, counts from `first_tag`. With None it counts from 1, and
+    the first seed has no tag.
+    """
+
+    def create_tags(index: int) -> dict[str, str | int]:
+        if first_tag is None:
+            return {"repeat": index + 1} if index else {}
+        return {"repeat": first_tag + index}
+
+    pairs = itertools.product(range(count or 1), candidates)
+    return tuple(dataclasses.replace(x, tags=x.tags | create_tags(index), repeat=index) for index, x in pairs)
 
 
 def validate_choices(kind: str, names: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
     if unknown := sorted(set(names) - set(known)):
         raise InputError(f"There is no {kind} {unknown[0]!r} here. Choose from {', '.join(known)}.")
     return tuple(name for name in known if name in names)
-
-
-def import_renderer(module: str, function: str = "render_findings") -> Renderer:
-    """A function of a module in `reports`, which is slow to import and so is imported when called."""
-    return lambda *arguments: str(
-        getattr(importlib.import_module(f"caps_keras.reports.{module}"), function)(*arguments)
-    )

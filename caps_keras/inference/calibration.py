@@ -5,11 +5,14 @@ import dataclasses
 import io
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 
+from caps_keras import tasks
+from caps_keras.inference.scoring import Outputs, compute_outputs
 from caps_keras.tasks import Task
 
 # The share of validation images that count as known. It is above 95%, since new images differ more.
@@ -36,13 +39,9 @@ class Calibration:
     checksum: int
     empty_prototypes: np.ndarray | None = None
 
-    def compute_distances(self, features: np.ndarray) -> np.ndarray:
-        """(n,) the cosine distance to the nearest prototype."""
-        return _compute_nearest_distances(features, self.prototypes)
-
     def compute_relative_distances(self, features: np.ndarray) -> np.ndarray:
-        """(n,) at most 1 for a known image."""
-        distances = self.compute_distances(features)
+        """(n,) the cosine distance to the nearest prototype over `max_distance`: at most 1 if known."""
+        distances = _compute_nearest_distances(features, self.prototypes)
         if self.empty_prototypes is not None:
             distances[_compute_nearest_distances(features, self.empty_prototypes) < distances] = np.inf
         return np.asarray(distances / self.max_distance)
@@ -61,6 +60,32 @@ def read_calibration(model: keras.Model) -> Calibration | None:
     if model.calibration and model.calibration["checksum"] == compute_checksum(model):
         return Calibration.from_config(model.calibration)
     return None
+
+
+def fit_calibration(
+    model: keras.Model,
+    train_features: np.ndarray,
+    held_out: tuple[Outputs, np.ndarray] | None,
+    others: Sequence[Calibration] = (),
+) -> Calibration:
+    """From the outputs and the labels of `held_out` images, or else from the medians of `others`."""
+    empty_images = create_empty_images(model.image_shape)
+    empty_features = compute_outputs(model, empty_images.__getitem__, np.arange(len(empty_images))).features
+    prototypes = fit_prototypes(train_features)
+    if held_out is None:
+        temperature, max_distance = np.median([(x.temperature, x.max_distance) for x in others], 0).tolist()
+    else:
+        (scores, features), labels = held_out
+        temperature = fit_temperature(tasks.create_task(model), compute_logits(model, scores), labels)
+        max_distance = fit_max_distance(_compute_nearest_distances(features, prototypes))
+    checksum = compute_checksum(model)
+    return Calibration(temperature, max_distance, prototypes, checksum, fit_prototypes(empty_features))
+
+
+def compute_logits(model: keras.Model, scores: np.ndarray) -> np.ndarray:
+    """The inverse of the model's `score_activation`."""
+    scores = scores.astype("float64").clip(1e-30, 1 - 1e-8)
+    return np.asarray(np.log(scores if model.score_activation == "softmax" else scores / (1 - scores)))
 
 
 def compute_checksum(model: keras.Model) -> int:

@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from caps_keras import files
-from caps_keras.datasets.images import Size
-from caps_keras.inference.export_inputs import prepend_preprocessing
+from caps_keras.datasets.decoding.images import Size
+from caps_keras.datasets.decoding.pixels import BYTE_RANGE, UNIT_RANGE
+from caps_keras.datasets.decoding.preprocessor import Preprocessor
 from caps_keras.inference.predictor import Predictor
 
 ONNX_OPSET = 17
@@ -17,15 +20,17 @@ MIN_QUANTIZED_WEIGHTS = 16_000
 
 def write_export(predictor: Predictor, path: Path, quantize: bool, input_size: Size | None) -> None:
     """The suffix of `path` selects the format."""
-    model = prepend_preprocessing(predictor.create_export_model(), input_size)
+    preprocessor = predictor.model.preprocessor
+    model = prepend_preprocessing(_create_stock_copy(predictor.model), preprocessor, input_size)
     class_names = predictor.task.class_names
     calibration = predictor.calibration and {
         "temperature": predictor.calibration.temperature,
-        "inverse": predictor.score_activation,
+        "inverse": predictor.model.score_activation,
         "activation": predictor.task.activation,
     }
     facts = {"class_names": class_names, "input_size": model.input_shape[1:3], "calibration": calibration}
-    metadata = {key: json.dumps(value) for key, value in (facts | predictor.read_options).items()}
+    facts |= {"resize": preprocessor.resize, "pixel_range": preprocessor.pixel_range}
+    metadata = {key: json.dumps(value) for key, value in facts.items()}
     with files.write_atomically(path) as temporary:
         if path.suffix == ".onnx":
             _write_onnx(model, temporary, metadata)
@@ -41,6 +46,41 @@ def write_export(predictor: Predictor, path: Path, quantize: bool, input_size: S
 
 def get_labels_file(exported: Path) -> Path:
     return exported.with_suffix(".labels.txt")
+
+
+def prepend_preprocessing(
+    model: keras.Model, preprocessor: Preprocessor, input_size: Size | None
+) -> keras.Model:
+    """Takes images of `input_size`: uint8, or float32 raw values if the model has a range of its own."""
+    *size, channels = model.input_shape[1:]
+    is_raw = preprocessor.pixel_range not in (None, UNIT_RANGE, BYTE_RANGE)
+    x = images = keras.Input(
+        (*(input_size or size), channels), dtype="float32" if is_raw else "uint8", name="images"
+    )
+    if is_raw and preprocessor.pixel_range:
+        low, high = preprocessor.pixel_range
+        x = ops.round(ops.clip((x - low) * (255 / (high - low)), 0, 255))
+    if input_size:
+        x = ops.cast(x, "float32")
+        for axis in (1, 0):
+            matrix = preprocessor.create_resize_matrix(input_size, axis)
+            x = ops.moveaxis(ops.round(ops.matmul(ops.moveaxis(x, axis + 1, -1), matrix)), -1, axis + 1)
+    return keras.Model(images, model(x if x is images else ops.cast(x, "uint8")))
+
+
+def _create_stock_copy(model: keras.Model) -> keras.Model:
+    """A copy in float32 on stock operations, which the runtimes have their own fast forms of."""
+    overrides = {"tuned": False, "dtype": "float32", "decoder": None}
+
+    def override_config(config: Any) -> Any:
+        if isinstance(config, dict):
+            return {key: overrides.get(key, override_config(value)) for key, value in config.items()}
+        return list(map(override_config, config)) if isinstance(config, list) else config
+
+    copy = type(model).from_config(override_config(model.get_config()))
+    for layer, trained in zip(copy.layers, model.layers, strict=False):  # a decoder comes last
+        layer.set_weights(trained.get_weights())
+    return copy
 
 
 def _write_litert(model: keras.Model, path: Path) -> None:

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import keras
 
-from baselines import Baseline
 from caps_keras.datasets.options import RESIZE_RULES
 from caps_keras.errors import InputError
-from caps_keras.models import CapsuleNetwork, SoftmaxNetwork
+from caps_keras.models.interface import Classifier
 
 type Model = keras.Model | str | os.PathLike[str]
-MODEL_CLASSES = tuple(map(keras.saving.get_registered_name, (CapsuleNetwork, SoftmaxNetwork, Baseline)))
 TRAINED_DIRECTORY = Path(__file__).parents[1] / "models" / "trained"
 SHIPPED_MODELS = {"sample": "lite_capsnet_fashion_mnist.keras", "sign_digits": "sign_digits.keras"}
 MAX_BYTES = 4 * 2**30
@@ -35,7 +33,21 @@ def list_examples(model: str | os.PathLike[str]) -> list[Path]:
 
 
 def open_model(model: Model) -> keras.Model:
-    """Load this library's `.keras` file, a run directory's model, or a shipped one, without its optimiser."""
+    """Load a model of this library in Keras's safe mode, without its optimiser.
+
+    Args:
+        model: A `.keras` file, a run directory, `"sample"`, `"sign_digits"`, or a loaded model.
+
+    Returns:
+        The model, with its `class_names`, `image_shape` and `preprocessor`.
+
+    Raises:
+        InputError: If the file is missing, damaged, above 4 GiB unpacked, or holds another kind of model.
+
+    Example:
+        >>> open_model("sample").image_shape
+        (28, 28, 1)
+    """
     if isinstance(model, keras.Model):
         return model
     if not isinstance(model, str | os.PathLike):
@@ -61,5 +73,6 @@ def _validate_archive(path: Path) -> None:
         size = sum(member.file_size for member in archive.infolist())
         if size > MAX_BYTES or archive.getinfo("config.json").file_size > MAX_CONFIG_BYTES:
             raise ValueError(f"it unpacks to {size / 2**20:,.0f} MiB, which is above the limit for a model.")
-        if json.loads(archive.read("config.json")).get("registered_name") not in MODEL_CLASSES:
+        name = json.loads(archive.read("config.json")).get("registered_name")
+        if Classifier not in getattr(keras.saving.get_registered_object(name), "__mro__", ()):
             raise ValueError("it holds neither a capsule network nor a baseline of caps_keras.")

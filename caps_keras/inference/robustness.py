@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from caps_keras.datasets import lazy
-from caps_keras.inference.predictor import Predictor
+from caps_keras import tasks
+from caps_keras.datasets.decoding import lazy
+from caps_keras.inference.scoring import compute_outputs, load_features
+from caps_keras.progress import create_console
 
 # Degrees, and percent of the image's side.
 CHANGES = {"rotation": (0, 15, 30, 45), "shift": (0, 6, 12, 25)}
@@ -30,13 +32,16 @@ def transform_images(images: np.ndarray, change: str, amount: float) -> np.ndarr
     )
 
 
-def measure_robustness(
-    predictor: Predictor, images: lazy.Images, labels: np.ndarray
-) -> Iterator[dict[str, Any]]:
+def measure_robustness(model: Any, images: lazy.Images, labels: np.ndarray) -> Iterator[dict[str, Any]]:
     indices = np.linspace(0, len(labels) - 1, min(len(labels), MAX_IMAGES)).round().astype(int)
     images, labels = images[indices], labels[indices]
     for change, amounts in CHANGES.items():
         for amount in amounts:
-            scores = predictor.compute_scores(transform_images(images, change, amount))
-            accuracy = predictor.task.compute_accuracy(labels, scores)
+            rows: Any = transform_images(images, change, amount)
+            if (frozen_part := model.get_frozen_part()) is not None:  # whose features the seeds share
+                rows = load_features(frozen_part, rows, create_console(quiet=True))
+            scores = compute_outputs(
+                model.get_trainable_part(), rows.__getitem__, np.arange(len(rows))
+            ).scores
+            accuracy = tasks.create_task(model).compute_accuracy(labels, scores)
             yield {"change": change, "amount": amount, "images": len(indices), "accuracy": accuracy}

@@ -23,6 +23,12 @@ class BackboneFeatures(keras.layers.Layer):
         size: The side that the images are stretched to.
         fine_tune: The share of the backbone's layers that are trained, counted from the last.
         weights: As `baselines.create_baseline` takes them. `None` leaves them random.
+
+    Raises:
+        ValueError: If an argument is out of range, or the weights do not load.
+
+    Example:
+        `BackboneFeatures("mobilenet_v2", 96, weights="imagenet")` maps (n, 20, 20, 3) to (n, 3, 3, 1280).
     """
 
     def __init__(

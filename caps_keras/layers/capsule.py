@@ -101,6 +101,9 @@ class CapsuleLayer(RoutedLayer):
             are (batch, positions, input_dim), or (batch, *positions, types, input_dim) with weights for
             each type: `kernel` is (types, num_capsules, input_dim, capsule_dim).
 
+    Raises:
+        InputError: If the inputs have another shape, or `kernel` would have over 250 million weights.
+
     Example:
         >>> CapsuleLayer(10, 16)(keras.ops.ones((2, 36, 8))).shape[1:] == (10, 16)
         True

@@ -23,6 +23,9 @@ class CFCLayer(keras.layers.Layer):
         capsule_dim: The size of each vector, the paper's D.
         kernel_size: The side of a window, the paper's K. Windows move by one position.
 
+    Raises:
+        ValueError: If the size of the feature map is unknown, or below `kernel_size`.
+
     Example:
         >>> CFCLayer(8, kernel_size=2)(keras.ops.ones((2, 6, 6, 32))).shape[1:] == (25, 8)
         True

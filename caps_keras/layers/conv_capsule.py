@@ -32,6 +32,9 @@ class ConvCapsule2D(RoutedLayer):
         padding: `"valid"` or `"same"`, as for `keras.layers.Conv2D`. Padding has no votes.
         **kwargs: `routing` and the other arguments of `CapsuleLayer`, except `share_weights`.
 
+    Raises:
+        InputError: If the size of the grid is unknown, or below `kernel_size`.
+
     Example:
         >>> ConvCapsule2D(4, 8, 3, strides=2)(keras.ops.ones((2, 7, 7, 2, 4))).shape[1:] == (3, 3, 4, 8)
         True

@@ -47,7 +47,14 @@ class _TunedConvolution(TunableMixin):
 
 @keras.saving.register_keras_serializable("caps_keras")
 class FastConv2D(_TunedConvolution, keras.layers.Conv2D):
-    """`keras.layers.Conv2D`, on the device's fastest formulation."""
+    """`keras.layers.Conv2D`, on the device's fastest formulation.
+
+    It takes the stock layer's arguments, and `tuned=False` runs the stock code.
+
+    Example:
+        >>> tuple(FastConv2D(8, 3)(keras.ops.ones((2, 6, 6, 3))).shape)
+        (2, 4, 4, 8)
+    """
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         if not self.is_tuned_for(tuple(inputs.shape)) or (
@@ -69,7 +76,14 @@ class FastConv2D(_TunedConvolution, keras.layers.Conv2D):
 
 @keras.saving.register_keras_serializable("caps_keras")
 class FastSeparableConv2D(_TunedConvolution, keras.layers.SeparableConv2D):
-    """`keras.layers.SeparableConv2D`, with fast gradients."""
+    """`keras.layers.SeparableConv2D`, with fast gradients.
+
+    It takes the stock layer's arguments, and `tuned=False` runs the stock code.
+
+    Example:
+        >>> tuple(FastSeparableConv2D(8, 3)(keras.ops.ones((2, 6, 6, 3))).shape)
+        (2, 4, 4, 8)
+    """
 
     def is_tuned_for(self, input_shape: tuple[int | None, ...]) -> bool:
         return super().is_tuned_for(input_shape) and self.depth_multiplier == 1
@@ -83,7 +97,14 @@ class FastSeparableConv2D(_TunedConvolution, keras.layers.SeparableConv2D):
 
 @keras.saving.register_keras_serializable("caps_keras")
 class FastConv2DTranspose(_TunedConvolution, keras.layers.Conv2DTranspose):
-    """`keras.layers.Conv2DTranspose`, with fast gradients on a CPU at stride 1."""
+    """`keras.layers.Conv2DTranspose`, with fast gradients on a CPU at stride 1.
+
+    It takes the stock layer's arguments, and `tuned=False` runs the stock code.
+
+    Example:
+        >>> tuple(FastConv2DTranspose(8, 3)(keras.ops.ones((2, 4, 4, 3))).shape)
+        (2, 6, 6, 8)
+    """
 
     def is_tuned_for(self, input_shape: tuple[int | None, ...]) -> bool:
         supported = self.padding == "valid" and self.strides == (1, 1) and not self.output_padding

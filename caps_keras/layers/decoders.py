@@ -45,6 +45,9 @@ class DenseDecoder(Decoder):
         units: The hidden layers' sizes.
         max_side: Decode at most this many pixels a side, and enlarge the result. None decodes them all.
 
+    Example:
+        `DenseDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
+
     Reference: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules", 2017, figure 2.
     """
 
@@ -89,6 +92,9 @@ class DeconvDecoder(Decoder):
         image_shape: (height, width, channels) of the images to reconstruct, at least 23x23.
         activation: Between the transposed convolutions. The authors' code has none.
         tuned: With `False`, decode every image in full with stock layers.
+
+    Example:
+        `DeconvDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
 
     Reference: Shiri and Baniasadi, "Convolutional Fully-Connected Capsule Network", table 2.
     """
@@ -208,6 +214,9 @@ class UpsamplingDecoder(Decoder):
 
     Args:
         image_shape: (height, width, channels) of the images to reconstruct.
+
+    Example:
+        `UpsamplingDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
 
     Reference: Rajasegaran and others, "DeepCaps: Going Deeper with Capsule Networks", 2019.
     """

@@ -45,16 +45,23 @@ class _FoldedConvolution(keras.Operation):
         return convolve(x, kernel, layer.strides, layer.padding, "channels_last") + bias
 
 
+def _is_foldable(layer: layers.Layer) -> bool:
+    """Whether the convolution is linear, and has only the options that `_FoldedConvolution` applies."""
+    options = (*layer.dilation_rate, getattr(layer, "groups", 1), getattr(layer, "depth_multiplier", 1))
+    is_linear = layer.activation is keras.activations.linear and not layer.use_bias
+    return is_linear and set(options) == {1} and layer.data_format == "channels_last"
+
+
 def fold_normalizations(network: keras.Model) -> keras.Function:
     """`network` in inference mode, with each normalisation that follows a convolution folded into it."""
 
     def apply_layer(layer: layers.Layer, *args: Any, **kwargs: Any) -> Any:
         if isinstance(layer, layers.BatchNormalization):
-            if convolution := convolutions.get(id(args[0])):
+            if layer.axis in (-1, 3) and layer.center and (convolution := convolutions.get(id(args[0]))):
                 return _FoldedConvolution(convolution[0], layer)(convolution[1])
             return layer(args[0], training=False)
         outputs = layer(*args, **kwargs)
-        if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D) and not layer.use_bias:
+        if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D) and _is_foldable(layer):
             convolutions[id(outputs)] = layer, args[0], outputs
         return outputs
 

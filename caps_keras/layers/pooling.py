@@ -11,7 +11,14 @@ from caps_keras.ops import dispatch
 
 @keras.saving.register_keras_serializable("caps_keras")
 class FastMaxPooling2D(TunableMixin, keras.layers.MaxPooling2D):
-    """`keras.layers.MaxPooling2D`. Under XLA on a CPU, equal maxima share their gradient."""
+    """`keras.layers.MaxPooling2D`. Under XLA on a CPU, equal maxima share their gradient.
+
+    It takes the stock layer's arguments, and `tuned=False` runs the stock code.
+
+    Example:
+        >>> tuple(FastMaxPooling2D(2)(keras.ops.ones((2, 6, 6, 3))).shape)
+        (2, 3, 3, 3)
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         _, height, width, _ = inputs.shape

@@ -24,6 +24,9 @@ class TemplateDecoder(Decoder):
         image_shape: (height, width, channels) of the images to reconstruct.
         units: The size of each of the two hidden layers.
         max_side: The most pixels along each side of the template.
+
+    Example:
+        `TemplateDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
     """
 
     # A class's moving mean counts as this many capsules when a batch updates it.

@@ -18,6 +18,10 @@ class Squash(keras.layers.Layer):
 
     Args:
         exponential: Give the length 1 - exp(-|s|), as Efficient-CapsNet does, and not |s|^2 / (1 + |s|^2).
+
+    Example:
+        >>> tuple(Squash()(keras.ops.ones((2, 36, 8))).shape)
+        (2, 36, 8)
     """
 
     def __init__(self, *, exponential: bool = False, **kwargs: Any) -> None:
@@ -44,6 +48,13 @@ class PrimaryCapsules(Squash):
         capsule_dim: The size of each capsule. It must divide the channels.
         keep_positions: Return (batch, *positions, types, capsule_dim), for `ConvCapsule2D` and for a
             `CapsuleLayer` that shares its weights. The positions may then have any size.
+
+    Raises:
+        ValueError: If `capsule_dim` does not divide the channels.
+
+    Example:
+        >>> tuple(PrimaryCapsules(8)(keras.ops.ones((2, 6, 6, 16))).shape)
+        (2, 72, 8)
     """
 
     def __init__(self, capsule_dim: int = 8, keep_positions: bool = False, **kwargs: Any) -> None:
@@ -83,7 +94,12 @@ class PrimaryCapsules(Squash):
 
 @keras.saving.register_keras_serializable("caps_keras")
 class Length(keras.layers.Layer):
-    """Maps capsules (batch, classes, dim) to their lengths (batch, classes), in float32."""
+    """Maps capsules (batch, classes, dim) to their lengths (batch, classes), in float32.
+
+    Example:
+        >>> tuple(Length()(keras.ops.ones((2, 10, 16))).shape)
+        (2, 10)
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -101,6 +117,10 @@ class Mask(keras.layers.Layer):
 
     Call it as `Mask()(capsules)` or `Mask()(capsules, labels)`, with integer, one-hot or multi-hot
     labels.
+
+    Example:
+        >>> tuple(Mask()(keras.ops.ones((2, 10, 16))).shape)
+        (2, 10, 16)
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -119,7 +139,16 @@ class Mask(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("caps_keras")
 class CapsuleDropout(keras.layers.Dropout):
-    """In training, drops whole capsules of (batch, ..., dim) and scales the rest by 1 / (1 - rate)."""
+    """In training, drops whole capsules of (batch, ..., dim) and scales the rest by 1 / (1 - rate).
+
+    Args:
+        rate: The probability that a capsule is dropped.
+        seed: Of the random generator.
+
+    Example:
+        >>> tuple(CapsuleDropout(0.1)(keras.ops.ones((2, 36, 8))).shape)
+        (2, 36, 8)
+    """
 
     def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(rate, seed=seed, **{**kwargs, "noise_shape": None})

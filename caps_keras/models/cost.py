@@ -24,9 +24,17 @@ class Sizes(NamedTuple):
 
 
 def count_sizes(model: keras.Model) -> Sizes:
-    """Of an `ImageModel`."""
+    """Of a `Classifier`."""
+    if (frozen := model.get_frozen_part()) is not None:
+        return add_head_sizes(frozen.count_params(), count_multiply_adds(frozen), model.get_trainable_part())
     decoder_weights = count_weights(getattr(model, "decoder", None))
     return Sizes(sum(map(count_weights, model.encoder)), 0, decoder_weights, count_multiply_adds(model))
+
+
+def add_head_sizes(weights: int, multiply_adds: int, head: keras.Model) -> Sizes:
+    """Of a frozen part with these `weights` and `multiply_adds`, under `head`."""
+    count = head.count_params()
+    return Sizes(weights + count, count, 0, multiply_adds + count_multiply_adds(head))
 
 
 def count_weights(layer: keras.layers.Layer | None) -> int:

@@ -12,9 +12,7 @@ from caps_keras import layers, tasks
 from caps_keras.backend.runtime import Shape
 from caps_keras.errors import InputError
 from caps_keras.layers.logits import Logits
-from caps_keras.models import cost
-from caps_keras.models.image_model import ImageModel
-from caps_keras.models.network import CapsuleNetwork
+from caps_keras.models.interface import Classifier
 from caps_keras.models.registry import get_spec, list_names
 from caps_keras.models.softmax import SoftmaxNetwork
 from caps_keras.models.spec import BaselineSpec, ModelSpec
@@ -49,12 +47,6 @@ class CustomSpec(ModelSpec):
                 "`get_config` and `keras.saving.register_keras_serializable`, and use no Lambda layer."
             ) from error
 
-    def has_capsules(self, input_shape: Shape, num_classes: int, **options: Any) -> bool:
-        return isinstance(self.build(input_shape, num_classes), CapsuleNetwork)
-
-    def count_sizes(self, input_shape: Sequence[int], num_classes: int, **options: Any) -> cost.Sizes:
-        return cost.count_sizes(self.create_model(tuple(input_shape), num_classes, **options))
-
 
 class _TrainedBaselineSpec(BaselineSpec):
     """`build` is a `Builder`, whose models have their backbone's weights."""
@@ -62,13 +54,10 @@ class _TrainedBaselineSpec(BaselineSpec):
     def create_model(self, input_shape: Shape, num_classes: int, **options: Any) -> keras.Model:
         return _copy_model(self.build(input_shape, num_classes), options.get("multi_label", False))
 
-    def load_backbone(self, input_shape: Shape, **options: Any) -> keras.layers.Layer:
-        return self.build(input_shape, 2).extractor
-
 
 def adapt_model(model: keras.Model, input_shape: Shape | None = None, multi_label: bool = False) -> Any:
     """`model` if it is one of this library's, or else a `SoftmaxNetwork` around it, with the same weights."""
-    if isinstance(model, ImageModel | baselines.Baseline):
+    if isinstance(model, Classifier):
         return model
     if not isinstance(model, keras.Model):
         raise InputError(f"Expected a Keras model, not an object of type {type(model).__name__}.")

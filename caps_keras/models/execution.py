@@ -9,7 +9,6 @@ from caps_keras.backend.runtime import Tensor
 from caps_keras.layers import BackboneFeatures, CapsuleLayer, FastSeparableConv2D
 from caps_keras.layers.scaling import PixelRange, PixelScaling
 from caps_keras.models.cost import count_multiply_adds
-from caps_keras.models.input_pipeline import InputPipelineMixin
 from caps_keras.ops import loops
 from caps_keras.ops.dispatch import select_implementation
 
@@ -100,15 +99,3 @@ class LayerGraph:
             isinstance(layer, per_image) and not layer.activity_regularizer for layer in leading
         )
         return len(leading) if independent and not any(map(_has_stock_convolution, leading)) else 0
-
-
-class FunctionModel(InputPipelineMixin, keras.Model):
-    """Runs `function`, which uses the layers of `model`, with the batching and compilation of `predict`."""
-
-    def __init__(self, model: keras.Model, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(autocast=False)
-        self.model, self.function = model, function
-        self.jit_compile, self.built = model.jit_compile, True
-
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        return self.function(inputs)

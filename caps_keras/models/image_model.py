@@ -1,47 +1,45 @@
 """What a capsule network shares with its softmax counterpart."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
-import numpy as np
 
-from baselines.labels import validate_labels
 from baselines.preprocessing import Preprocessing
 from caps_keras import losses
 from caps_keras.backend.keras_internals import list_sublayers
 from caps_keras.backend.runtime import Tensor
+from caps_keras.layers import BackboneFeatures
 from caps_keras.layers.scaling import PixelRange, PixelScaling
 from caps_keras.models import execution, inputs
 from caps_keras.models.input_pipeline import InputPipelineMixin
+from caps_keras.models.interface import ATTRIBUTES, Classifier
 
 
-class ImageModel(InputPipelineMixin, keras.Model):
-    """Maps images to one score a class. Its graph is `PixelRange`, the layers of `encoder`, and `scores`."""
+class ImageModel(Classifier, InputPipelineMixin, keras.Model):
+    """Maps images to one score a class. Its graph is `PixelRange`, the layers of `encoder`, and `scores`.
+
+    `first_head_layer` names the first layer of `encoder` that belongs to the head. The features are the last
+    feature map before it, or the last of all for None. `kwargs` may hold those of `set_attributes`.
+    """
 
     def __init__(
         self,
         image_shape: Sequence[int],
         encoder: Sequence[keras.layers.Layer],
         scores: keras.layers.Layer,
-        class_names: Sequence[str] | None = None,
-        resize: str = "pad",
-        multi_label: bool = False,
-        pixel_range: Sequence[float] | None = None,
-        calibration: dict[str, Any] | None = None,
+        first_head_layer: str | None = None,
         **kwargs: Any,
     ) -> None:
         images = keras.Input(tuple(image_shape), name="images")
         graph = execution.LayerGraph(images, [PixelRange(name="pixel_range"), *encoder, scores])
+        attributes = {name: kwargs.pop(name) for name in (*ATTRIBUTES, "calibration") if name in kwargs}
         super().__init__(inputs=images, outputs=graph.tensors[-1], **kwargs)
-        self.image_shape, self.encoder = tuple(image_shape), list(encoder)
-        self.num_classes = graph.tensors[-1].shape[1]
-        self.class_names = None if class_names is None else tuple(class_names)
-        self.resize, self.multi_label, self.calibration = resize, multi_label, calibration
-        self.pixel_range = None if pixel_range is None else tuple(pixel_range)
+        self.encoder, self.first_head_layer = list(encoder), first_head_layer
+        self.set_attributes(image_shape, graph.tensors[-1].shape[1], **attributes)
         # Keras neither tracks nor saves what is inside a namespace.
-        self._untracked = types.SimpleNamespace(graph=graph, function_models={}, compile_arguments={})
+        self._untracked = types.SimpleNamespace(graph=graph, compile_arguments={})
         self.jit_compile = execution.should_jit_compile(self)
 
     def call(self, images: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
@@ -53,27 +51,29 @@ class ImageModel(InputPipelineMixin, keras.Model):
         start = int(keras.backend.is_int_dtype(images.dtype))
         return self._untracked.graph.evaluate(keras.ops.cast(images, "float32"), start, stop, training)
 
-    def predict_with_features(self, images: np.ndarray) -> np.ndarray:
-        """For one batch, each image's scores and then its features: the front-end's mean output."""
+    def compute_features(self, x: Tensor) -> Tensor:
+        return self._evaluate_graph(x, self._find_feature_index(), False)
+
+    def classify_features(self, features: Tensor) -> Tensor:
+        return self._untracked.graph.evaluate(features, self._find_feature_index(), -1, False)
+
+    def _find_feature_index(self) -> int:
         graph = self._untracked.graph
         names = [layer.name for layer in graph.layers]
-        stop = names.index("primary") if "primary" in names else len(names)
+        stop = names.index(self.first_head_layer) if self.first_head_layer else len(names)
         first = next((n for n, layer in enumerate(graph.layers) if layer.weights), stop)
         # A model with no feature map between its layers has only the input of `scores`.
-        index = max((n for n in range(first + 1, stop + 1) if graph.tensors[n].ndim == 4), default=-2)
+        return max((n for n in range(first + 1, stop + 1) if graph.tensors[n].ndim == 4), default=-2)
 
-        def compute_outputs(x: Tensor) -> Tensor:
-            features = self._evaluate_graph(x, index, False)
-            scores, features = graph.evaluate(features, index, -1, False), keras.ops.cast(features, "float32")
-            pooled = keras.ops.mean(features, tuple(range(1, len(features.shape) - 1)))
-            return keras.ops.concatenate([scores, pooled], axis=1)
+    def get_backbone(self) -> keras.layers.Layer | None:
+        return next((layer for layer in self.encoder if isinstance(layer, BackboneFeatures)), None)
 
-        return np.asarray(self._get_function_model("features", compute_outputs).predict_on_batch(images))
-
-    def _get_function_model(self, name: str, function: Callable[[Tensor], Tensor]) -> keras.Model:
-        if name not in self._untracked.function_models:
-            self._untracked.function_models[name] = execution.FunctionModel(self, function)
-        return self._untracked.function_models[name]
+    def create_copy(self, share_layers: bool = False) -> Any:
+        if not share_layers:
+            return super().create_copy()
+        copy = type(self)(**self._get_arguments())
+        copy.set_weights(self.get_weights())  # for the variables that belong to no layer
+        return copy
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         """Keras's `compile`, with the model's own loss and accuracy as defaults."""
@@ -83,7 +83,7 @@ class ImageModel(InputPipelineMixin, keras.Model):
         super().compile(optimizer, self._compute_default_loss if loss is None else loss, **options)
         # What was left to the defaults is decided again on the machine that loads the file.
         self._untracked.compile_arguments = {"optimizer": self.optimizer, "loss": loss, **kwargs}
-        self._untracked.function_models.clear()
+        self.__dict__.pop("_function_models", None)
 
     def make_train_function(self, force: bool = False) -> None:
         # TensorFlow traces a step twice if it creates variables.
@@ -128,14 +128,20 @@ class ImageModel(InputPipelineMixin, keras.Model):
 
     def _validate_arrays(self, images: Any, labels: Any = None) -> None:
         inputs.validate_images(images)
-        validate_labels(labels, self.num_classes)
+        inputs.validate_labels(labels, self.num_classes)
+
+    def _get_arguments(self) -> dict[str, Any]:
+        """For `__init__`, with the layers themselves."""
+        graph = {"encoder": list(self.encoder), "first_head_layer": self.first_head_layer}
+        return {"name": self.name, **graph, **self.get_attributes()}
 
     def get_config(self) -> dict[str, Any]:
-        keys = ("name", "trainable", "image_shape", "class_names", "resize", "multi_label", "pixel_range")
-        encoder = [keras.saving.serialize_keras_object(layer) for layer in self.encoder]
-        return {key: getattr(self, key) for key in keys} | {
-            "encoder": encoder,
-            "calibration": self.calibration and dict(self.calibration),
+        def serialize_layer(value: Any) -> Any:
+            return keras.saving.serialize_keras_object(value) if isinstance(value, keras.Layer) else value
+
+        return {
+            "trainable": self.trainable,
+            **keras.tree.map_structure(serialize_layer, self._get_arguments()),
         }
 
     @classmethod
@@ -143,7 +149,10 @@ class ImageModel(InputPipelineMixin, keras.Model):
         arguments = {key: keras.saving.deserialize_keras_object(value) for key, value in config.items()}
         # Passing `trainable=True` on would unfreeze the layers that were saved frozen.
         trainable = arguments.pop("trainable")
-        model = cls(**{"resize": "stretch", **arguments})  # the earliest files have no rule
+        # In files of version 0.3.0 and earlier, a layer of this name begins the head.
+        is_named = any(layer.name == "primary" for layer in arguments["encoder"])
+        arguments.setdefault("first_head_layer", "primary" if is_named else None)
+        model = cls(**cls.migrate_attributes(arguments))
         if not trainable:
             model.trainable = False
         return model

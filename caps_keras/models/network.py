@@ -8,13 +8,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from baselines.labels import validate_labels
 from caps_keras import losses
 from caps_keras.backend.keras_internals import LoggedMetricsMixin
 from caps_keras.backend.runtime import MIN_BATCH, Tensor
 from caps_keras.layers import Length, Mask
 from caps_keras.models import execution
 from caps_keras.models.image_model import ImageModel
+from caps_keras.models.inputs import validate_labels
 
 # Indices into the graph's tensors.
 PIXELS, PRIMARY_CAPSULES, CLASS_CAPSULES, SCORES = 1, -3, -2, -1
@@ -59,6 +59,8 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         (None, 10)
     """
 
+    has_capsules = True
+
     def __init__(
         self,
         image_shape: Sequence[int],
@@ -69,7 +71,9 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         resize: str = "pad",
         **kwargs: Any,
     ) -> None:
-        super().__init__(image_shape, encoder, Length(name="scores"), class_names, resize, **kwargs)
+        super().__init__(
+            image_shape, encoder, Length(name="scores"), class_names=class_names, resize=resize, **kwargs
+        )
         self.reconstruction_weight = reconstruction_weight
         self.decoder, self._untracked.loss_terms = decoder, {}
         if decoder is not None:
@@ -166,13 +170,24 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         return super().predict_on_batch(x)
 
     def encode(self, images: Any, batch_size: int = 32) -> np.ndarray:
-        """The class capsules: (n, classes, dim)."""
+        """Compute the class capsules.
+
+        Args:
+            images: (n, height, width, channels), with pixels from 0 to 255.
+            batch_size: The images in each step.
+
+        Returns:
+            (n, classes, capsule_dim).
+
+        Raises:
+            ValueError: If `images` has another shape than the model's, or values that are not pixels.
+        """
         self._validate_arrays(images)
         model = self._get_function_model("encode", lambda x: self._evaluate_graph(x, CLASS_CAPSULES, False))
         return np.asarray(model.predict(images, batch_size, verbose=0))
 
     def couplings(self, images: Any, batch_size: int = 32) -> np.ndarray:
-        """How each primary capsule is shared among the classes: (n, primary capsules, classes)."""
+        """The last iteration's coupling coefficients, (n, primary capsules, classes). See `encode`."""
         self._validate_arrays(images)
         model = self._get_function_model(
             "couplings",
@@ -181,7 +196,19 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         return np.asarray(model.predict(images, batch_size, verbose=0))
 
     def decode(self, capsules: Any, labels: Any = None, batch_size: int = 32) -> np.ndarray:
-        """Images of 0 to 255, decoded from the capsules of `labels` or else from the longest."""
+        """Reconstruct images from class capsules.
+
+        Args:
+            capsules: (n, classes, capsule_dim), as `encode` returns them.
+            labels: (n,) or (n, classes): the capsules to decode. By default each image's longest.
+            batch_size: The images in each step.
+
+        Returns:
+            (n, height, width, channels), with pixels from 0 to 255.
+
+        Raises:
+            ValueError: If the model has no decoder, or a label is out of range.
+        """
         if (decoder := self.decoder) is None:
             raise ValueError("This model has no decoder, so it cannot reconstruct images.")
         labels = None if labels is None else np.asarray(labels)
@@ -217,9 +244,6 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         totals = couplings[:, np.linalg.norm(capsules, axis=-1).argmax()].reshape(*grid, -1).sum(-1)
         return reconstruction, (totals - totals.min()) / max(np.ptp(totals), 1e-9)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "decoder": keras.saving.serialize_keras_object(self.decoder),
-            "reconstruction_weight": self.reconstruction_weight,
-        }
+    def _get_arguments(self) -> dict[str, Any]:
+        decoder = {"decoder": self.decoder, "reconstruction_weight": self.reconstruction_weight}
+        return super()._get_arguments() | decoder

@@ -19,6 +19,8 @@ class TrainingDefaults(NamedTuple):
     """How `train` trains a model, unless an option says otherwise.
 
     Attributes:
+        small_data_augmentation: On under 10,000 images. `large_data_augmentation` is for the others.
+        max_large_batch_side: Larger images are trained in small batches, however many there are.
         image_budget: The epochs are those that show this many images, within `epoch_range`.
         epochs_per_class: On a small set, raises the lower end of `epoch_range`, by up to a factor of 2.
         max_learning_rate: If set, the rate grows from `learning_rate` to this with the number of images.
@@ -28,6 +30,8 @@ class TrainingDefaults(NamedTuple):
     muon: bool = False
     weight_decay: float = 0.0
     small_data_augmentation: str = "shifts"
+    large_data_augmentation: str = "shifts"
+    max_large_batch_side: float = 40
     image_budget: int = 60_000
     epoch_range: tuple[int, int] = (10, 40)
     epochs_per_class: float = 0.0
@@ -45,7 +49,7 @@ class ModelSpec:
         min_side: Arrays whose sides lie between this and `size` are not enlarged. None enlarges all.
         backbone: Its default pretrained backbone.
         cfc_options: The defaults under `head="cfc"`, which give the network of version 0.2.1.
-        trains_on_features: Whether only `model.head` is trained, on the features of `model.extractor`.
+        ignored_options: The fields of `TrainOptions` that do not apply to it.
     """
 
     name: str
@@ -56,7 +60,7 @@ class ModelSpec:
     backbone: str | None = None
     training: TrainingDefaults = TrainingDefaults()  # noqa: RUF009
     cfc_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    trains_on_features: ClassVar[bool] = False
+    ignored_options: ClassVar[tuple[str, ...]] = ()
 
     def create_model(self, input_shape: Shape, num_classes: int, **options: Any) -> keras.Model:
         remaining = self.complete_options(options)
@@ -86,14 +90,8 @@ class ModelSpec:
         if names:
             raise ValueError(f"{self.name}{qualifier} has no option {', '.join(map(repr, sorted(names)))}.")
 
-    def has_capsules(self, input_shape: Shape, num_classes: int, **options: Any) -> bool:
-        return not self.trains_on_features and self.complete_options(options).get("head") != "softmax"
-
     def get_backbone_name(self, options: Mapping[str, Any]) -> str | None:
         return self.backbone and options.get("backbone", self.backbone)
-
-    def load_backbone(self, input_shape: Shape, **options: Any) -> keras.layers.Layer:
-        return self.create_model(input_shape, 2, **options).get_layer("backbone")
 
     def count_sizes(self, input_shape: Sequence[int], num_classes: int, **options: Any) -> cost.Sizes:
         """Found without allocating or downloading weights."""
@@ -106,7 +104,7 @@ class ModelSpec:
 class BaselineSpec(ModelSpec):
     """A frozen backbone and a head, from the `baselines` package."""
 
-    trains_on_features = True
+    ignored_options = ("size", "mirror", "hard_epochs", "model_options", "augmentation", "mixed_precision")
 
     def list_options(self) -> set[str]:
         return set()
@@ -114,15 +112,11 @@ class BaselineSpec(ModelSpec):
     def create_model(self, input_shape: Shape, num_classes: int, **options: Any) -> keras.Model:
         return self.build(self.name, input_shape, num_classes, **options)
 
-    def load_backbone(self, input_shape: Shape, **options: Any) -> keras.layers.Layer:
-        return baselines.create_extractor(baselines.parse_name(self.name)[0], input_shape, **options)
-
     def count_sizes(self, input_shape: Sequence[int], num_classes: int, **options: Any) -> cost.Sizes:
         backbone, kind = baselines.parse_name(self.name)
         weights, multiply_adds, feature_count = _count_backbone_sizes(backbone, tuple(input_shape))
         head = cost.build_without_weights(lambda: baselines.Head(kind, feature_count, num_classes))
-        multiply_adds += cost.count_multiply_adds(head)
-        return cost.Sizes(weights + head.count_params(), head.count_params(), 0, multiply_adds)
+        return cost.add_head_sizes(weights, multiply_adds, head)
 
 
 @functools.cache

@@ -15,13 +15,32 @@ def promote_to_float32(x: Tensor) -> Tensor:
 
 
 def length(capsules: Tensor, axis: int = -1, keepdims: bool = False) -> Tensor:
-    """The Euclidean length of each capsule along `axis`."""
+    """The Euclidean length of each capsule, in float32 or wider.
+
+    Args:
+        capsules: A tensor of any shape.
+        axis: The axis of each capsule's elements.
+        keepdims: Keep that axis in the result, with size 1.
+
+    Example:
+        >>> float(length(ops.array([3.0, 4.0])))
+        5.0
+    """
     capsules = promote_to_float32(capsules)
     return ops.sqrt(ops.sum(capsules * capsules, axis=axis, keepdims=keepdims) + EPSILON)
 
 
 def squash(s: Tensor, axis: int = -1) -> Tensor:
-    """v = |s|^2 / (1 + |s|^2) * s / |s|: the same direction, with a length in [0, 1)."""
+    """v = |s|^2 / (1 + |s|^2) * s / |s|: the same direction, with a length in [0, 1).
+
+    Args:
+        s: A tensor of any shape, which the result has too.
+        axis: The axis of each capsule's elements.
+
+    Example:
+        >>> float(length(squash(ops.array([0.0, 1.0]))))
+        0.5
+    """
     s = promote_to_float32(s)
     norm = length(s, axis, keepdims=True)
     return s * (norm / (1 + norm * norm))

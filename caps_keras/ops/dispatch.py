@@ -55,19 +55,49 @@ def get_implementation(tuned: bool = True) -> Implementation:
 def conv(
     x: Tensor, kernel: Tensor, strides: Pair = (1, 1), activation: Activation = activations.linear
 ) -> Tensor:
-    """`keras.ops.conv`, followed by the elementwise `activation`."""
+    """`keras.ops.conv` without padding, on the device's fastest formulation.
+
+    Args:
+        x: (n, height, width, channels).
+        kernel: (rows, columns, channels, filters).
+        strides: (rows, columns).
+        activation: An elementwise function of the result.
+
+    Example:
+        >>> tuple(conv(ops.ones((2, 6, 6, 3)), ops.ones((3, 3, 3, 8))).shape)
+        (2, 4, 4, 8)
+    """
     x, kernel = ops.convert_to_tensor(x), ops.convert_to_tensor(kernel)
     return get_implementation().conv(x, kernel, (strides[0], strides[1]), activation)
 
 
 def depthwise_conv(x: Tensor, kernel: Tensor, strides: Pair = (1, 1)) -> Tensor:
-    """`keras.ops.depthwise_conv` for a kernel (rows, columns, channels, 1)."""
+    """`keras.ops.depthwise_conv` without padding.
+
+    Args:
+        x: (n, height, width, channels).
+        kernel: (rows, columns, channels, 1).
+        strides: (rows, columns).
+
+    Example:
+        >>> tuple(depthwise_conv(ops.ones((2, 6, 6, 3)), ops.ones((3, 3, 3, 1))).shape)
+        (2, 4, 4, 3)
+    """
     x, kernel = ops.convert_to_tensor(x), ops.convert_to_tensor(kernel)
     return get_implementation().depthwise_conv(x, kernel, (strides[0], strides[1]))
 
 
 def conv_transpose(x: Tensor, kernel: Tensor) -> Tensor:
-    """`keras.ops.conv_transpose` at stride 1, for a kernel (rows, columns, filters, channels)."""
+    """`keras.ops.conv_transpose` at stride 1, without padding.
+
+    Args:
+        x: (n, height, width, channels).
+        kernel: (rows, columns, filters, channels).
+
+    Example:
+        >>> tuple(conv_transpose(ops.ones((2, 4, 4, 3)), ops.ones((3, 3, 8, 3))).shape)
+        (2, 6, 6, 8)
+    """
     return get_implementation().conv_transpose(x, kernel)
 
 
@@ -79,9 +109,15 @@ def dynamic_routing(
     stop_gradients: bool = False,
     tuned: bool = True,
 ) -> Tensor:
-    """Route capsules `u` (b, i, d) through `kernel` (i, j, d, e) to capsules (b, j, e).
+    """Route input capsules to output capsules (n, outputs, output_dim). `CapsuleLayer` has the other options.
 
-    The options are those of `caps_keras.layers.CapsuleLayer`.
+    Args:
+        u: (n, inputs, input_dim).
+        kernel: (inputs, outputs, input_dim, output_dim).
+
+    Example:
+        >>> tuple(dynamic_routing(ops.ones((2, 6, 4)), ops.ones((6, 3, 4, 8))).shape)
+        (2, 3, 8)
     """
     u, kernel = promote_to_float32(u), promote_to_float32(kernel)
     return get_implementation(tuned).dynamic_routing(u, kernel, routings, softmax_over, stop_gradients)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from caps_keras.metrics import estimate_accuracy_difference, format_accuracy
 from caps_keras.reports import figures, html
 from caps_keras.reports.inside import Inside
-from caps_keras.training.recipe import Distortion, Recipe
+from caps_keras.training.config.recipe import Distortion, Recipe
 
 X_LABELS = {"rotation": "Rotation (degrees, either way)", "shift": "Shift (% of the side, any of four ways)"}
 
@@ -100,7 +100,7 @@ def _create_table(results: pd.DataFrame) -> pd.DataFrame:
         {
             "Test accuracy": list(map(format_accuracy, means.test_accuracy, means.test_images)),
             "Seeds' range": accuracies.agg(lambda x: f"{100 * x.min():.1f}-{100 * x.max():.1f}"),
-            "Mean over classes": means.test_balanced_accuracy.map("{:.1%}".format),
+            "Balanced accuracy": means.test_balanced_accuracy.map("{:.1%}".format),
             "Weights": means.weights.map("{:,.0f}".format),
             "File": (means.file_bytes / 1e6).map("{:.1f} MB".format),
             "Latency": (1000 * means.latency_seconds).map("{:.1f} ms".format),

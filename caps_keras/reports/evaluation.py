@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from caps_keras import files, metrics
-from caps_keras.datasets.lazy import Images
-from caps_keras.reports import html, spreadsheet
+from caps_keras import files, metrics, spreadsheet
+from caps_keras.datasets.decoding.lazy import Images
+from caps_keras.reports import html
 from caps_keras.tasks import Task
 
 MAX_CLASSES_SHOWN = 40
@@ -18,13 +18,16 @@ MISTAKES_SHOWN = 12
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """Printing one shows all its figures.
+    """The result of `evaluate`: scores with their labels and metrics. Printing it shows all of them.
 
     Attributes:
         scores: (n, classes), in the order of `class_names`.
         labels: (n,) indices into `class_names`, or multi-hot rows.
         names: (n,) each image's name.
         notes: Which images these are, in sentences.
+
+    Example:
+        `print(caps_keras.evaluate("run", "photos").per_class)`
     """
 
     scores: np.ndarray
@@ -48,6 +51,7 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval of `accuracy`."""
         return metrics.compute_wilson_interval(self.accuracy, len(self.labels))
 
     @property
@@ -57,6 +61,7 @@ class Evaluation:
 
     @property
     def balanced_accuracy(self) -> float:
+        """The mean of the classes' accuracies."""
         return self.task.compute_balanced_accuracy(self.labels, self.scores)
 
     @property
@@ -82,7 +87,7 @@ class Evaluation:
         table = {
             "image": self.names[indices],
             "label": self.task.format_labels(self.labels[indices]),
-            "predicted": self.task.format_labels(self.task.decide(scores)),
+            "predicted": self.task.format_labels(self.task.predict_labels(scores)),
             "score": scores.max(-1, where=~present, initial=0),
             "label_score": scores.min(-1, where=present, initial=1),
         }
@@ -90,11 +95,12 @@ class Evaluation:
         return frame.iloc[np.argsort(frame.label_score - frame.score, kind="stable")]
 
     def summary(self) -> str:
+        """The accuracy, its interval, chance and the balanced accuracy, in two sentences."""
         low, high = self.interval
         return (
             f"{self.task.accuracy_name} {self.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}) on "
             f"{len(self.labels):,} images, where chance gives {self.chance_accuracy:.1%}. "
-            f"Mean over the classes: {self.balanced_accuracy:.1%}."
+            f"Balanced accuracy: {self.balanced_accuracy:.1%}."
         )
 
     def __repr__(self) -> str:

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from caps_keras import datasets, files
+from caps_keras import datasets, files, spreadsheet
 from caps_keras.datasets import ImageData, Partition
-from caps_keras.datasets.duplicates import Duplicates
-from caps_keras.datasets.lazy import Images
-from caps_keras.datasets.names import list_image_names
-from caps_keras.datasets.partitions import LEFT_OUT
+from caps_keras.datasets.decoding.lazy import Images
+from caps_keras.datasets.duplicates.clusters import Duplicates
 from caps_keras.datasets.record import PARTS
+from caps_keras.datasets.splitting.partitions import LEFT_OUT
 from caps_keras.errors import format_names
-from caps_keras.reports import html, spreadsheet
+from caps_keras.reports import html
 from caps_keras.tasks import Task
 
 MAX_ROWS, MAX_NAMES, SAMPLES_PER_CLASS, MAX_SAMPLES = 40, 12, 8, 2000
@@ -28,7 +27,16 @@ RESIZE_RULES = {
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Inspection:
-    """Printing one shows its summary and its tables. `data` holds thumbnails."""
+    """The result of `inspect`. Printing it shows its summary and its tables.
+
+    Attributes:
+        name: The source's name.
+        data: The images as thumbnails.
+        partition: The split that `train` would make.
+
+    Example:
+        `print(caps_keras.inspect("photos").conflicts)`
+    """
 
     name: str
     data: ImageData
@@ -52,7 +60,7 @@ class Inspection:
     @functools.cached_property
     def images(self) -> pd.DataFrame:
         """A row for each image. Copies and frames of one sequence share a `cluster`."""
-        columns = {"image": list_image_names(self.data), "label": self.task.format_labels(self.data.labels)}
+        columns = {"image": self.data.list_image_names(), "label": self.task.format_labels(self.data.labels)}
         table = pd.DataFrame(columns | {"part": self.partition.parts})
         table = table if self.data.groups is None else table.assign(group=self.data.groups)
         return table if self.duplicates is None else table.assign(cluster=self.duplicates.clusters)

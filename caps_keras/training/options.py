@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from caps_keras import checks
 from caps_keras.errors import InputError
@@ -23,9 +23,13 @@ Augmentation = Literal["shifts", "mild", "strong", "heavy"]
 
 @dataclasses.dataclass(frozen=True)
 class TrainOptions:
-    """What is None follows from the model and the amount of data.
+    """The training options of `train` and `compare`. What is None follows from the model and the data.
 
     Attributes:
+        epochs: The number of epochs. A higher one continues a finished run.
+        seed: Of the split, the initial weights and the batches.
+        batch_size: The images in each step.
+        learning_rate: The peak of the schedule.
         size: The side that a capsule model's images are resized to.
         mirror: Also train on mirrored images. That changes digits, letters and signs.
         hard_epochs: How many of a capsule model's last epochs use the hard margins.
@@ -37,6 +41,13 @@ class TrainOptions:
             `"strong"`, which does more of each and changes colours too; or `"heavy"`, which zooms further.
         mixed_precision: Train a capsule model in bfloat16.
         callbacks: Keras callbacks, which see each run as one call of `fit`.
+
+    Raises:
+        InputError: If a value has the wrong type or is out of range.
+
+    Example:
+        >>> TrainOptions(epochs=5, augmentation="mild").seed
+        0
     """
 
     epochs: int | None = None
@@ -61,18 +72,16 @@ class TrainOptions:
         if self.augmentation:
             checks.validate_choice("augmentation", self.augmentation, get_args(Augmentation))
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
-            raise InputError(f"The learning rate must be above 0, not {self.learning_rate}.")
+            raise InputError(f"`learning_rate` must be above 0, not {self.learning_rate}.")
         if (self.size or 0) > MAX_SIZE:
-            raise InputError(
-                f"The size may be at most {MAX_SIZE}, not {self.size}. Larger images are shrunk."
-            )
+            raise InputError(f"`size` may be at most {MAX_SIZE}, not {self.size}. Larger images are shrunk.")
 
     def list_weights(self) -> Sequence[str]:
+        """`weights` as a list."""
         return (
             [os.fspath(self.weights)] if isinstance(self.weights, str | os.PathLike) else self.weights or ()
         )
 
-    def list_capsule_options(self) -> list[str]:
-        """The options that are set but mean nothing to a baseline."""
-        names = ("size", "mirror", "hard_epochs", "model_options", "augmentation", "mixed_precision")
-        return [name for name in names if getattr(self, name)]
+    def reset_fields(self, names: Sequence[str]) -> Self:
+        """These options with the defaults of the fields `names`."""
+        return dataclasses.replace(self, **{name: getattr(TrainOptions(), name) for name in names})

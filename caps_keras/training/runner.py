@@ -3,18 +3,25 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from rich.console import Console
 
-from caps_keras.training.devices import Devices
-from caps_keras.training.features import load_features
-from caps_keras.training.inputs import Rows
-from caps_keras.training.progress import WorkProgress
-from caps_keras.training.run_config import ModelSetup, RunConfig
-from caps_keras.training.trainer import Trainer
+from caps_keras.datasets.splitting.splits import sample_fraction
+from caps_keras.inference.calibration import Calibration, fit_calibration, read_calibration
+from caps_keras.inference.model_files import open_model
+from caps_keras.inference.scoring import Outputs, Rows, compute_outputs, load_features
+from caps_keras.progress import WorkProgress
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.config.run_config import RunConfig
+from caps_keras.training.engine.devices import Devices
+from caps_keras.training.engine.trainer import Trainer
+from caps_keras.training.storage.run_directory import History
 
+# The most training images, and the most held-out images, that a calibration takes.
+CALIBRATION_SAMPLE_SIZE = 2000
 # Only for the estimated time, in multiply-adds. Larger capsule networks are more efficient, so an image's
 # time grows about as the root of its arithmetic.
 ROOT_FACTOR, EPOCH_OVERHEAD = 1e4, 1.5e10
@@ -27,25 +34,15 @@ class RunContext:
         self.console, self.devices = console, devices or Devices()
         self.progress = WorkProgress(0, console)
         self.epoch_seconds: dict[RunConfig, float] = {}
-        self._backbones: dict[Any, keras.layers.Layer] = {}
         self._inputs: dict[Any, Rows] = {}
         self._trainers: dict[Any, Trainer] = {}
 
-    def load_backbone(self, setup: ModelSetup) -> keras.layers.Layer | None:
-        """Call it before any long work, so that missing weights are reported at once."""
-        if (name := setup.spec.get_backbone_name(options := setup.resolve_options())) is None:
-            return None
-        key = setup.spec.build, name, options["weights"], setup.data.image_shape
-        if key not in self._backbones:
-            self._backbones[key] = setup.spec.load_backbone(setup.data.image_shape, **options)
-        return self._backbones[key]
-
     def load_inputs(self, setup: ModelSetup) -> Rows:
-        """What the trained layers take: the decoded images, or a frozen backbone's features."""
-        extractor = self.load_backbone(setup) if setup.spec.trains_on_features else None
-        if (key := (setup.data, extractor)) not in self._inputs:
-            if extractor is not None:
-                self._inputs[key] = load_features(extractor, setup.data.images, self.console)
+        """What the model's trainable part takes: its frozen part's features, or else the decoded images."""
+        frozen_part = setup.get_frozen_part()
+        if (key := (setup.data, frozen_part and setup.backbone_fingerprint)) not in self._inputs:
+            if frozen_part is not None:
+                self._inputs[key] = load_features(frozen_part, setup.data.images, self.console)
             else:
                 with self.console.status("Reading the images"):
                     self._inputs[key] = setup.data.cached().images
@@ -85,22 +82,72 @@ class RunContext:
             yield
 
 
-def execute_run(config: RunConfig, context: RunContext) -> keras.Model | None:
-    """Train the epochs that `config.directory` lacks. Returns the model, or None if the run was finished."""
-    epochs, progress = config.recipe.epochs, context.progress
-    if not (remaining_count := config.count_remaining_epochs()):
-        progress.log_message(f"{config.label}: keeping the finished run in {config.directory.path}.")
+class RunResult(NamedTuple):
+    """A finished run. `scores` are the model's own, for the images of `Split.reported`."""
+
+    model: keras.Model
+    history: History
+    scores: np.ndarray | None
+
+
+def execute_run(
+    config: RunConfig, context: RunContext, calibrations: Sequence[Calibration] = ()
+) -> RunResult | None:
+    """Train the epochs that `config.directory` lacks, then calibrate the model, save it and score it.
+
+    A run with validation images is calibrated on them, and one with none takes the median of `calibrations`.
+    Among several hosts, all but the first get None.
+    """
+    directory, split, rows = config.directory, config.split, context.load_inputs(config.setup)
+    if is_unfinished := bool(config.count_remaining_epochs()):
+        model, history, held_out = _train_model(config, context, rows)
+    if not context.devices.is_chief:
         return None
-    if (first_epoch := epochs - remaining_count) > 0:
+    if not is_unfinished:
+        context.progress.log_message(f"{config.label}: keeping the finished run in {directory.path}.")
+        model, history, held_out = open_model(directory.path), directory.read_history(), None
+
+    def score_rows(indices: np.ndarray) -> Outputs:
+        if held_out is not None and np.array_equal(indices, split.held_out):
+            return held_out
+        return compute_outputs(model.get_trainable_part(), rows.__getitem__, indices)
+
+    # Runs on a test part lack `is_last`, as do those that version 0.2.1 finished. They stay uncalibrated.
+    if needs_calibration := "is_last" in history[-1] and not read_calibration(model):
+        with context.console.status("Calibrating the scores"):
+            data, validation = config.setup.data, None
+            if len(split.held_out):
+                sample = _sample_rows(data.strata[split.held_out])
+                scores, features = score_rows(split.held_out)
+                validation = Outputs(scores[sample], features[sample]), data.labels[split.held_out[sample]]
+            features = score_rows(split.train[_sample_rows(data.strata[split.train])]).features
+            model.calibration = fit_calibration(model, features, validation, calibrations).get_config()
+    if config.save_model and (is_unfinished or needs_calibration):
+        directory.save_model(model)
+    if is_unfinished:
+        directory.commit_history(history)
+        context.progress.log_message(config.format_epoch(history[-1]))
+    return RunResult(model, history, None if split.reported is None else score_rows(split.reported).scores)
+
+
+def _train_model(
+    config: RunConfig, context: RunContext, rows: Rows
+) -> tuple[keras.Model, History, Outputs | None]:
+    epochs, progress = config.recipe.epochs, context.progress
+    if (first_epoch := epochs - config.count_remaining_epochs()) > 0:
         progress.log_message(f"{config.label}: resuming after epoch {first_epoch}.")
 
     def log_epoch(row: dict[str, float]) -> None:
-        if config.split.held_out_part == "validation" or not config.count_remaining_epochs():
+        if config.split.held_out_part == "validation":
             progress.log_message(config.format_epoch(row))
 
     on_progress = progress.create_reporter(
         config.label, context.estimate_epoch_work(config), first_epoch, epochs
     )
     trainer = context.get_trainer(config)
-    trainer.train(config, context.load_inputs(config.setup), on_progress, log_epoch)
-    return trainer.model
+    return trainer.model, *trainer.train(config, rows, on_progress, log_epoch)
+
+
+def _sample_rows(strata: np.ndarray) -> np.ndarray:
+    """The indices of a stratified sample of about `CALIBRATION_SAMPLE_SIZE` rows, or of all."""
+    return sample_fraction(strata, min(1, CALIBRATION_SAMPLE_SIZE / len(strata)))

@@ -8,7 +8,22 @@ from caps_keras.models import cost, get_spec, list_models
 
 
 def describe_models(num_classes: int = 10, size: int | None = None) -> pd.DataFrame:
-    """A row for each model, for RGB images of its usual size or, for the capsule models, of `size`."""
+    """List the zoo's models and the baselines with their sizes and cost, for RGB images.
+
+    Args:
+        num_classes: The number of classes to build them for.
+        size: The side of the zoo's images. By default each model has its usual one.
+
+    Returns:
+        Rows of `model`, `size`, `weights`, `head_weights`, `decoder_weights` and `multiply_adds`. A model
+        that cannot be built at that size has the reason in `problem`.
+
+    Raises:
+        InputError: If `num_classes` is below 2.
+
+    Example:
+        `caps_keras.describe_models(29).set_index("model").weights`
+    """
     checks.validate_integer("num_classes", num_classes, minimum=2)
     sides = {name: size or get_spec(name).size for name in list_models()}
     sides |= {name: get_spec(name).size for name in baselines.list_baselines()}

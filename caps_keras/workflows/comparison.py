@@ -13,23 +13,24 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from caps_keras import checks, files
+from caps_keras import checks, files, spreadsheet
 from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError, format_names
-from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.robustness import measure_robustness
 from caps_keras.models import cost, get_spec
-from caps_keras.models.registry import TWINS
-from caps_keras.reports import comparison, spreadsheet
+from caps_keras.models.registry import SOFTMAX_VARIANTS
+from caps_keras.reports import comparison
 from caps_keras.reports.inside import Inside
-from caps_keras.training.migrations import migrate_comparison
+from caps_keras.training import planning
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.config.run_config import RunConfig
 from caps_keras.training.options import DEFAULT_COMPARISON
-from caps_keras.training.output_directory import lock_output_directory
-from caps_keras.training.progress import create_console
-from caps_keras.training.run_config import ModelSetup, RunConfig
-from caps_keras.training.run_directory import BALANCED_ACCURACY, find_saved_epoch
-from caps_keras.workflows.job import TrainedRun, TrainingJob
-from caps_keras.workflows.setups import ModelChoice, get_model_name
+from caps_keras.training.planning import ModelChoice, TrainingRequest
+from caps_keras.training.storage.migrations import migrate_comparison
+from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.run_directory import BALANCED_ACCURACY, RunDirectory, find_saved_epoch
+from caps_keras.workflows import job
+from caps_keras.workflows.job import TrainedRun
 from caps_keras.workflows.visualization import compute_inside
 
 SELECTION = (
@@ -58,61 +59,89 @@ def compare(
 ) -> Comparison | None:
     """Train each of `models` with each of `seeds` seeds, or resume doing so, and write `out/report.html`.
 
-    `models` and `options` are as in `train`; each model takes the options that apply to it. By default the
-    models are `backbone_capsnet` and `lite_capsnet`, their softmax twins, and a frozen baseline. Among
-    several hosts, all but the first get None.
+    Args:
+        source: Labelled images, as `datasets.load` takes them.
+        out: The directory for the report, the tables and each run.
+        models: Each as `train` takes it. By default `backbone_capsnet` and `lite_capsnet`, their softmax
+            variants, and a frozen baseline.
+        seeds: The number of runs of each model, on one split.
+        verbose: Print the plan, the progress and the verdict.
+        **options: As in `train`. Each model takes those that apply to it.
+
+    Returns:
+        The `verdict`, the path of the `report`, and the tables `results` and `robustness`. Among several
+        hosts, all but the first get None.
+
+    Raises:
+        InputError: As in `train`, or if all or none of `models` have capsules.
+
+    Example:
+        `caps_keras.compare("photos", "comparison", ["lite_capsnet", "lite_softmax"]).verdict`
     """
     checks.validate_integer("seeds", seeds)
-    job = TrainingJob(source, out, options, verbose, need_test=True)
-    directory, first_seed = job.directory, job.options.seed
-    setups = _create_setups(job, models or migrate_comparison(DEFAULT_COMPARISON, job.source.data_version))
-    partition, configs = job.read_partition(), list[RunConfig]()
+    context = job.create_context(bool(options.get("distribute")), verbose)
+    request = planning.parse_request(source, out, options)
+    directory, first_seed = request.directory.path, request.options.seed
+    setups = _create_setups(request, models or migrate_comparison(DEFAULT_COMPARISON, request.data_version))
+    # All runs have the split of the comparison's first seed.
+    stored = [run for path in directory.glob("runs/*") if (run := RunDirectory(path)).settings]
+    first_run = min(stored, key=lambda run: run.settings["seed"], default=request.directory)
+    with context.console.status("Reading the images"):
+        partition, configs = planning.create_partition(request, first_run, need_test=True), list[RunConfig]()
     for setup, seed in itertools.product(setups, range(first_seed, first_seed + seeds)):
         label = f"[{len(configs) + 1}/{len(setups) * seeds}] {setup.spec.name}, seed {seed}"
-        path = _get_run_directory(directory, setup.spec.name, seed)
-        configs.append(job.create_run_config(setup, partition, seed, path, label))
+        run_directory = _get_run_directory(directory, setup.spec.name, seed)
+        configs.append(planning.create_run_config(request, setup, partition, run_directory, label, seed))
     recipes = {config.setup.spec.name: config.recipe for config in configs}
-    job.print_plan(partition, configs[::seeds])
+    context.console.print(job.describe_plan(request, partition, configs[::seeds]))
 
-    measured, is_chief = _Measurements(), job.context.devices.is_chief
-    lock = lock_output_directory(directory, {"command": "compare", **job.source.get_settings(partition)})
+    measured, is_chief = _Measurements(), context.devices.is_chief
+    lock = lock_output_directory(directory, {"command": "compare", **request.get_data_settings(partition)})
     with lock if is_chief else contextlib.nullcontext(dict[str, Any]()) as record:
-        with job.context.track_progress(configs):
+        with context.track_progress(configs):
             for config in configs:
-                if run := job.record_run(config, partition):
-                    measured.add_run(config, run, job.context.get_extraction_seconds(config))
+                if trained := job.record_run(request, config, partition, context):
+                    measured.add_run(config, trained, context.get_extraction_seconds(config))
         if not is_chief:
             return None
         results, robustness = pd.DataFrame(measured.results), pd.DataFrame(measured.robustness)
         verdict = comparison.format_verdict(
-            results, {k: np.stack(v) for k, v in measured.is_correct.items()}, TWINS
+            results, {k: np.stack(v) for k, v in measured.is_correct.items()}, SOFTMAX_VARIANTS
         )
         environments = [f"Run with {text}." for text in record["environments"]]
-        method = [*job.source.data.notes, *(x.describe() for x in configs[::seeds]), SELECTION, *environments]
-        caption, split = f"{job.source.caption}, {seeds} seed{'s' * (seeds > 1)}", partition.method
+        method = [
+            *request.source.thumbnails.notes,
+            *(x.describe() for x in configs[::seeds]),
+            SELECTION,
+            *environments,
+        ]
+        caption, split = f"{request.source.describe()}, {seeds} seed{'s' * (seeds > 1)}", partition.method
         spreadsheet.write_csv(results, directory / "results.csv")
         spreadsheet.write_csv(robustness, directory / "robustness.csv")
         page = comparison.render_page(
             results, robustness, verdict, measured.insides, recipes, caption, split, method
         )
         files.write_text(report := directory / "report.html", page)
-    job.console.print(*verdict, f"Report: {report}", sep="\n")
+    context.console.print(*verdict, f"Report: {report}", sep="\n")
     return Comparison(" ".join(verdict), report, results, robustness)
 
 
-def _create_setups(job: TrainingJob, models: Sequence[ModelChoice]) -> list[ModelSetup]:
+def _create_setups(request: TrainingRequest, models: Sequence[ModelChoice]) -> list[ModelSetup]:
     if isinstance(models, str) or not isinstance(models, Sequence):
         raise InputError(f"`models` must be a list, not an object of type {type(models).__name__}.")
-    named = {get_model_name(model): model for model in models}
+    named = {planning.get_model_name(model): model for model in models}
     if len(named) < len(set(models)):
         raise InputError(f"The models need different names, but have only {format_names(list(named))}.")
-    setups, unused = [], dict(job.options.model_options)
+    setups, unused = [], dict(request.options.model_options)
     for name, model in named.items():
         known = get_spec(model).list_options() if isinstance(model, str) else set()
-        model_options = {key: value for key, value in job.options.model_options.items() if key in known}
+        model_options = {key: value for key, value in request.options.model_options.items() if key in known}
         unused = {key: value for key, value in unused.items() if key not in known}
-        path = _get_run_directory(job.directory, name, job.options.seed)
-        setups.append(job.create_setup(model, path, model_options=model_options))
+        variant = dataclasses.replace(
+            request, options=dataclasses.replace(request.options, model_options=model_options)
+        )
+        directory = _get_run_directory(request.directory.path, name, request.options.seed)
+        setups.append(planning.create_setup(variant, model, directory))
     if unused:
         raise InputError(f"None of {format_names(list(named))} has the option {next(iter(unused))!r}.")
     if len({setup.has_capsules for setup in setups}) < 2:
@@ -121,8 +150,8 @@ def _create_setups(job: TrainingJob, models: Sequence[ModelChoice]) -> list[Mode
     return setups
 
 
-def _get_run_directory(directory: Path, name: str, seed: int) -> Path:
-    return directory / "runs" / f"{quote(name, safe='')}-seed{seed}"
+def _get_run_directory(directory: Path, name: str, seed: int) -> RunDirectory:
+    return RunDirectory(directory / "runs" / f"{quote(name, safe='')}-seed{seed}")
 
 
 class _Measurements:
@@ -135,14 +164,13 @@ class _Measurements:
 
     def add_run(self, config: RunConfig, run: TrainedRun, extraction_seconds: float) -> None:
         name, test = config.setup.spec.name, run.evaluation
-        predictor = Predictor(run.model, create_console(quiet=True))
         tags = {"model": name, "seed": config.seed}
         if name not in self._latency:
             self._latency[name] = cost.measure_latency(run.model)
             if getattr(run.model, "decoder", None):
-                self.insides[name] = compute_inside(predictor, test.images, test.labels, test.task)
+                self.insides[name] = compute_inside(run.model, test.images, test.labels, test.task)
         self.is_correct[name].append(test.is_correct)
-        self.robustness += [tags | row for row in measure_robustness(predictor, test.images, test.labels)]
+        self.robustness += [tags | row for row in measure_robustness(run.model, test.images, test.labels)]
         self.results.append(
             {
                 **tags,

@@ -1,88 +1,98 @@
 """A run for each fold, their pooled evaluation, and a last run on all the images."""
 
 import dataclasses
+import itertools
 import shutil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from caps_keras import files
-from caps_keras.datasets import Partition, lazy
+from caps_keras import files, spreadsheet
+from caps_keras.datasets import Partition
+from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.splitting.partitions import create_folds
 from caps_keras.errors import InputError
 from caps_keras.inference.calibration import Calibration
 from caps_keras.inference.model_files import open_model
-from caps_keras.reports import spreadsheet
 from caps_keras.reports.evaluation import Evaluation
-from caps_keras.training.output_directory import lock_output_directory
-from caps_keras.training.run_config import ModelSetup
-from caps_keras.workflows.job import TrainedRun, TrainingJob
-from caps_keras.workflows.split_file import write_split
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.planning import TrainingRequest, create_run_config
+from caps_keras.training.runner import RunContext, execute_run
+from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.run_directory import RunDirectory
+from caps_keras.training.storage.split_file import write_split
+from caps_keras.workflows import job
+from caps_keras.workflows.job import TrainedRun
 
 
-def get_fold_directory(directory: Path, index: int) -> Path:
-    return directory / "runs" / f"fold-{index + 1}"
+def list_fold_directories(request: TrainingRequest, fold_count: int) -> list[RunDirectory]:
+    return [RunDirectory(request.directory.path / "runs" / f"fold-{n + 1}") for n in range(fold_count)]
+
+
+def create_partitions(request: TrainingRequest, directories: list[RunDirectory]) -> list[Partition]:
+    """A partition for each fold's directory. The folds that have started keep their stored ones."""
+    options, is_resumed = request.options, request.directory.settings.get("folds") == len(directories)
+    stored: list[Any] = list(itertools.takewhile(bool, map(request.read_partition, directories * is_resumed)))
+    return create_folds(request.source.thumbnails, len(directories), options.split, options.seed, stored)
 
 
 def cross_validate(
-    job: TrainingJob, setup: ModelSetup, folds: list[Partition], refit: bool, defaults: dict[str, Any]
+    request: TrainingRequest,
+    setup: ModelSetup,
+    folds: list[Partition],
+    fold_directories: list[RunDirectory],
+    refit: bool,
+    context: RunContext,
 ) -> TrainedRun:
     """The directory gets the model and the split of the last run if `refit`, or else of the first fold."""
-    directory, name, seed = job.directory, setup.spec.name, job.options.seed
-    if job.context.devices.shard[1] > 1 or not job.context.devices.is_chief:
-        raise InputError("--folds and --refit run on one host.")
+    directory, name = request.directory.path, setup.spec.name
+    if context.devices.shard[1] > 1 or not context.devices.is_chief:
+        raise InputError("`folds` and `refit` run on one host.")
+    part = "validation" if len(folds) > 1 else "test"
     configs = [
-        job.create_run_config(
-            setup,
-            fold,
-            seed,
-            get_fold_directory(directory, n),
-            f"{name}, fold {n + 1}/{len(folds)}",
-            **defaults,
-        )
-        for n, fold in enumerate(folds)
+        create_run_config(request, setup, fold, run, f"{name}, fold {n + 1}/{len(folds)}", reported_part=part)
+        for n, (fold, run) in enumerate(zip(folds, fold_directories, strict=True))
     ]
-    whole = _merge_parts(folds)
-    final = job.create_run_config(
-        setup, whole, seed, directory / "runs" / "all", f"{name}, all images", **defaults
+    whole, final_directory = _merge_parts(folds), RunDirectory(directory / "runs" / "all")
+    final = create_run_config(
+        request, setup, whole, final_directory, f"{name}, all images", reported_part="validation"
     )
-    refit = refit or final.directory.model_file.exists()
-    job.print_plan(folds[0], configs[:1])
+    refit = refit or final_directory.model_file.exists()
+    context.console.print(job.describe_plan(request, folds[0], configs[:1]))
     partition, config = (whole, final) if refit else (folds[0], configs[0])
-    settings = {
-        "command": "cross-validate",
-        "model": name,
-        "folds": len(folds),
-        **job.source.get_settings(partition),
-    }
+    settings = {"command": "cross-validate", "model": name, "folds": len(folds)} | request.get_data_settings(
+        partition
+    )
     with lock_output_directory(directory, settings, ["split"]) as record:
-        with job.context.track_progress([*configs, *[final] * refit]):
+        with context.track_progress([*configs, *[final] * refit]):
             evaluations, histories, calibrations = [], [], []
             for fold_config, fold in zip(configs, folds, strict=True):
                 # The runs may share one model, which the next of them overwrites.
-                run = job.record_run(fold_config, fold, "validation" if len(folds) > 1 else None)
+                run = job.record_run(request, fold_config, fold, context)
                 assert run is not None
                 evaluations.append(run.evaluation)
                 histories.append(run.history.assign(fold=len(evaluations)))
                 calibrations.append(Calibration.from_config(run.model.calibration))
             if refit:
-                with job.lock_run(final, whole):
-                    job.train_model(final, calibrations)
-        write_split(directory, job.source.data, partition)
+                with job.lock_run(request, final, whole):
+                    execute_run(final, context, calibrations)
+        write_split(directory, request.source.thumbnails, partition)
         with files.write_atomically(directory / "model.keras") as temporary:
             shutil.copyfile(config.directory.model_file, temporary)
         origin = (
             f"The saved model was then trained again, on all {len(final.split.train):,} images."
             if refit
-            else "The saved model is the first fold's. --refit trains one on all the images."
+            else "The saved model is the first fold's. `refit` trains one on all the images."
         )
         evaluation = _pool_evaluations(evaluations, origin)
         history = pd.concat(histories, ignore_index=True)
         spreadsheet.write_csv(history, directory / "history.csv")
         method = [f"Fold {n + 1}: {' '.join(fold.method)}" for n, fold in enumerate(folds)]
         method += [configs[0].describe(), *(f"Run with {text}." for text in record["environments"])]
-        evaluation.write_report(directory, f"{name} on {job.source.caption}", curves=None, method=method)
+        evaluation.write_report(
+            directory, f"{name} on {request.source.describe()}", curves=None, method=method
+        )
     return TrainedRun(directory, open_model(directory), history, evaluation)
 
 
@@ -90,7 +100,7 @@ def _merge_parts(folds: list[Partition]) -> Partition:
     """Trains on every image that a fold trains or validates on."""
     is_used = np.isin([fold.parts for fold in folds], ["train", "validation"]).any(0)
     parts = np.where(is_used, "train", folds[0].parts)
-    return Partition(parts, (f"Split: {is_used.sum():,} train.",), folds[0].duplicates)
+    return dataclasses.replace(folds[0], parts=parts, method=(f"Split: {is_used.sum():,} train.",))
 
 
 def _pool_evaluations(evaluations: list[Evaluation], origin: str) -> Evaluation:

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from caps_keras import metrics
-from caps_keras.datasets import cache, lazy
-from caps_keras.datasets.names import list_image_names
-from caps_keras.datasets.sources import Source, get_source_name
+from caps_keras.datasets.decoding import cache, lazy
+from caps_keras.datasets.sources import Source, validate_output_directory
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.reports.evaluation import Evaluation
-from caps_keras.training.output_directory import lock_output_directory
-from caps_keras.workflows.partitioned_source import load_thumbnails, validate_output_directory
-from caps_keras.workflows.split_file import hash_images, read_trained_hashes
+from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.split_file import hash_images, read_trained_hashes
 
 
 def evaluate(
@@ -28,30 +26,40 @@ def evaluate(
 
     Args:
         model: A model, its `.keras` file, or its run directory.
+        source: Labelled images, as `datasets.load` takes them.
         out: A directory for `report.html` and the tables.
         part: `"train"`, `"validation"`, `"test"` or `"all"`. By default the source's test images, or else
             its validation images, or else all.
         **options: The fields of `datasets.ReadOptions`. `resize` and `pixel_range` default to the model's.
+
+    Returns:
+        The scores (n, classes) with their metrics. Printing it shows all of them.
+
+    Raises:
+        InputError: If the model or the source cannot be read, or the source has a class that the model lacks.
+
+    Example:
+        >>> evaluate("sample", "sample").scores.shape
+        (1000, 10)
     """
     directory = None if out is None else validate_output_directory(out, source)
     predictor = Predictor(model)
-    data = predictor.stream_source(source, **options)
+    scanned, data = predictor.scan_source(source, **options)
     part = part or next((name for name in ("test", "validation") if name in data.parts), "all")
     indices = np.arange(len(data)) if part == "all" else data.indices(part)
     (task, labels), images = predictor.match_labels(data, indices), lazy.take_images(data.images, indices)
-    scores = predictor.compute_scores(images, task)
+    scores, _ = predictor.predict_images(images, task)
     notes = [*data.notes, *([] if part == "all" else [f"These are the source's {part} images."])]
     if hashes := read_trained_hashes(model):
-        thumbnails = load_thumbnails(source, min_classes=1, **predictor.read_options | options)
-        is_trained = np.isin(hash_images(thumbnails), hashes)[indices]
+        is_trained = np.isin(hash_images(scanned.thumbnails), hashes)[indices]
         notes += [_describe_leak(is_trained, task.is_correct(labels, scores))] if is_trained.any() else []
-    evaluation = Evaluation(scores, labels, task, list_image_names(data)[indices], images, tuple(notes))
+    evaluation = Evaluation(scores, labels, task, data.list_image_names()[indices], images, tuple(notes))
     if directory:
         fingerprint = cache.compute_fingerprint(
-            (task.class_names, labels.tolist(), task.decide(scores).tolist())
+            (task.class_names, labels.tolist(), task.predict_labels(scores).tolist())
         )
         with lock_output_directory(directory, {"command": "evaluate", "model or data": fingerprint}):
-            evaluation.write_report(directory, f"{predictor.model.name} on {get_source_name(source)}")
+            evaluation.write_report(directory, f"{predictor.model.name} on {scanned.name}")
     return evaluation
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import keras
 
 from caps_keras import checks
-from caps_keras.datasets.images import Size
+from caps_keras.datasets.decoding.images import Size
 from caps_keras.errors import InputError
 from caps_keras.inference.export import write_export
 from caps_keras.inference.model_files import TRAINED_DIRECTORY, Model, find_model_file
@@ -30,6 +30,15 @@ def export(
         format: `"litert"` or `"onnx"`.
         quantize: Store LiteRT's weights in 8 bits.
         input_size: Take images of this (height, width), and resize them in the graph by the model's rule.
+
+    Returns:
+        The file's path. Its input is uint8 (n, height, width, channels), and its output (n, classes).
+
+    Raises:
+        InputError: If the backend is not TensorFlow, the model cannot be read, or `out` has another suffix.
+
+    Example:
+        `caps_keras.export("run", "model.tflite", quantize=True)`
     """
     checks.validate_choice("format", format, SUFFIXES)
     if quantize and format != "litert":
@@ -44,7 +53,7 @@ def export(
             ".int8" * quantize + SUFFIXES[format]
         )
     elif (path := Path(out).expanduser()).suffix != SUFFIXES[format] or path.is_dir():
-        raise InputError(f"--out must name a file that ends in {SUFFIXES[format]}, not {out}.")
+        raise InputError(f"`out` must name a file that ends in {SUFFIXES[format]}, not {out}.")
     for side in input_size or ():
         checks.validate_integer("input_size", side)
     write_export(Predictor(model), path, quantize, input_size)

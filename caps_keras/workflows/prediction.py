@@ -1,5 +1,6 @@
 """Labelling images and the frames of videos."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -11,17 +12,17 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from caps_keras import checks
-from caps_keras.datasets import ImageData, lazy, video
-from caps_keras.datasets.listing import find_images
-from caps_keras.datasets.memory import is_image_list
-from caps_keras.datasets.names import list_image_names
+from caps_keras import checks, datasets
+from caps_keras.datasets import ImageData, Preprocessor
+from caps_keras.datasets.decoding import lazy, video
 from caps_keras.datasets.options import PixelRange, ReadOptions
+from caps_keras.datasets.readers.listing import find_images
+from caps_keras.datasets.readers.memory import is_image_list
 from caps_keras.errors import InputError, format_names
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.segments import Row, Segment, merge_segments
-from caps_keras.training.progress import create_console
+from caps_keras.progress import create_console
 
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 type Inputs = Paths | np.ndarray | Image.Image | Iterable[np.ndarray | Image.Image] | ImageData
@@ -39,19 +40,28 @@ def predict(
     fps: float | None = None,
     segments: bool = False,
 ) -> pd.DataFrame:
-    """The `top_k` best classes of each image, as rows of `path`, `label`, `score` and `is_known`.
-
-    With `top_k=1`, a multi-label model gives a row for each class that is present, or else an empty label.
-    For a model that `train` has not calibrated, `score` is the model's own output, and `is_known` is missing.
-    If there is a video or an animated image, each frame has rows, with its `time` in seconds.
+    """Label images and the frames of videos.
 
     Args:
         model: A model, its `.keras` file, or its run directory.
         paths: Images of any size, videos, and directories to search for them. Or images in memory: an array,
             a PIL image, a list of either, or an `ImageData`.
+        top_k: The rows for each image, the best class first. With 1, a multi-label model gives a row for each
+            class that is present, or else one with an empty label.
         pixel_range: The raw values of deep images that become 0 and 255. By default the model's.
         fps: Take this many frames a second, instead of all.
         segments: Give a row for each run of frames of one label, with its `start` and `end`.
+
+    Returns:
+        Rows of `path`, `label`, `score` and `is_known`, and of `time` in seconds if there is a video. For a
+        model that `train` has not calibrated, `score` is its own output and `is_known` is missing.
+
+    Raises:
+        InputError: If the model or an image cannot be read, or there is no image.
+
+    Example:
+        >>> predict("sample", np.zeros((3, 28, 28), "uint8"), top_k=2).shape
+        (6, 4)
     """
     return pd.concat(predict_in_chunks(model, paths, top_k, pixel_range, fps, segments), ignore_index=True)
 
@@ -68,16 +78,17 @@ def predict_in_chunks(
     """`predict`, a few hundred images at a time. With `on_unreadable`, it skips unreadable files."""
     checks.validate_integer("top_k", top_k)
     if segments and top_k > 1:
-        raise InputError(f"--segments gives one label a run, so --top-k cannot be {top_k}.")
-    pixel_range = ReadOptions(pixel_range=pixel_range, fps=fps).pixel_range
-    options, given = {"pixel_range": pixel_range} if pixel_range else {}, _list_inputs(inputs)
+        raise InputError(f"`segments` gives one label a run, so `top_k` cannot be {top_k}.")
+    pixel_range, given = ReadOptions(pixel_range=pixel_range, fps=fps).pixel_range, _list_inputs(inputs)
     is_in_memory = not isinstance(given, list) or is_image_list(given)
     files = [] if is_in_memory else [(file, video.is_video(file)) for file in _list_files(given)]
     predictor = Predictor(model)
+    preprocessor = predictor.model.preprocessor
+    preprocessor = dataclasses.replace(preprocessor, pixel_range=pixel_range or preprocessor.pixel_range)
     items = (
-        _read_memory(predictor, given, options)
+        _read_memory(preprocessor, given)
         if is_in_memory
-        else _read_files(predictor, files, options, fps, on_unreadable)
+        else _read_files(preprocessor, files, fps, on_unreadable)
     )
     rows: Iterator[Any] = _predict_rows(predictor, items, top_k, join_labels=segments)
     columns = Segment._fields if segments else Row._fields[: None if any(x for _, x in files) else -1]
@@ -118,30 +129,26 @@ def _list_inputs(inputs: Inputs) -> Any:
     return items
 
 
-def _read_memory(predictor: Predictor, images: Any, options: dict[str, Any]) -> Iterator[Item]:
+def _read_memory(preprocessor: Preprocessor, images: Any) -> Iterator[Item]:
     source = images if isinstance(images, ImageData) else (images, np.zeros(len(images), int))
-    data = predictor.stream_source(source, **options)
+    data = datasets.stream(source, preprocessor.size, min_classes=1, **preprocessor.get_read_options())
     pixels = itertools.chain.from_iterable(lazy.iterate_chunks(data.images))
-    return zip(list_image_names(data), itertools.repeat(None), pixels)
+    return zip(data.list_image_names(), itertools.repeat(None), pixels)
 
 
 def _read_files(
-    predictor: Predictor,
+    preprocessor: Preprocessor,
     files: list[tuple[Path, bool]],
-    options: dict[str, Any],
     fps: float | None,
     on_unreadable: Callable[[InputError], None] | None,
 ) -> Iterator[Item]:
     """`files` are paths, each with whether it is a video."""
-    size, rule = predictor.model.image_shape[:2], predictor.model.resize
     with ThreadPoolExecutor(lazy.WORKER_COUNT) as pool:
         for chunk in itertools.batched(files, CHUNK_SIZE):
-            futures = [
-                None if is_video else pool.submit(predictor.read_image, x, **options) for x, is_video in chunk
-            ]
+            futures = [None if is_video else pool.submit(preprocessor.read_file, x) for x, is_video in chunk]
             for (file, _), future in zip(chunk, futures, strict=True):
                 try:
-                    frames = [(None, future.result())] if future else video.read_frames(file, size, rule, fps)
+                    frames = [(None, future.result())] if future else preprocessor.read_video(file, fps)
                     yield from ((str(file), time, image) for time, image in frames)
                 except InputError as error:
                     if on_unreadable is None:

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from caps_keras import tasks
-from caps_keras.datasets import lazy
-from caps_keras.datasets.images import convert_channels
-from caps_keras.datasets.sources import Source, get_source_name
+from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
@@ -26,30 +25,42 @@ DEFAULT_DEVIATION = 0.05
 def look_inside(model: Model, source: Source, **options: Any) -> Inside:
     """Reconstructions, tweaked capsules and couplings, for an image of each of the source's first classes.
 
-    It takes the source's test images, if there are any. `options` are those of `evaluate`.
+    Args:
+        model: A capsule model with a decoder, its `.keras` file, or its run directory.
+        source: Labelled images. Its test images are used, if it has any.
+        **options: As in `evaluate`.
+
+    Returns:
+        The arrays, with `reconstruction_figure()`, `tweak_figure()` and `coupling_figure()` to plot them.
+
+    Raises:
+        InputError: If the model has no decoder, or the model or the source cannot be read.
+
+    Example:
+        `caps_keras.look_inside("sample", "sample").tweak_figure().savefig("tweaks.png")`
     """
     network = (predictor := Predictor(model)).model
     if not getattr(network, "decoder", None):
         raise InputError(f"{network.name} has no capsules with a decoder, so it cannot reconstruct images.")
-    data = predictor.stream_source(source, **options)
+    scanned, data = predictor.scan_source(source, **options)
     data = data.part("test") if "test" in data.parts else data
-    caption = f"{network.name} on images of {get_source_name(source)}"
-    return compute_inside(predictor, data.images, data.labels, tasks.create_task(data), caption)
+    caption = f"{network.name} on images of {scanned.name}"
+    return compute_inside(network, data.images, data.labels, tasks.create_task(data), caption)
 
 
 def compute_inside(
-    predictor: Predictor, images: lazy.Images, labels: np.ndarray, task: tasks.Task, caption: str = ""
+    model: Any, images: lazy.Images, labels: np.ndarray, task: tasks.Task, caption: str = ""
 ) -> Inside:
-    model, present = predictor.model, task.to_indicators(labels)
+    present = task.to_indicators(labels)
     indices = present.argmax(0)[present.any(0)][:MAX_IMAGES]
     sample = np.flatnonzero((present == present[indices[0]]).all(1))[:SAMPLE_SIZE]
-    batch = convert_channels(np.concatenate([images[indices], images[sample]]), model.image_shape[-1])
+    batch = model.preprocessor.convert_images(np.concatenate([images[indices], images[sample]]))[:]
     shown = batch[: len(indices)]
     capsules, sample_capsules = np.split(model.encode(batch, len(batch)), [len(indices)])
     offsets, tweaks = _compute_tweaks(model, sample_capsules)
     return Inside(
         caption=caption,
-        class_names=predictor.task.class_names,
+        class_names=tasks.create_task(model).class_names,
         images=shown,
         labels=task.format_labels(labels[indices]),
         reconstructions=model.decode(capsules),

@@ -10,8 +10,10 @@ from PIL import Image
 from videos import create_camera_frame, write_video
 
 from caps_keras.app import handlers as module
+from caps_keras.inference.calibration import fit_calibration
 from caps_keras.inference.model_files import find_model_file, list_examples
 from caps_keras.inference.predictor import Predictor
+from caps_keras.inference.scoring import compute_outputs
 from caps_keras.inference.segments import Speller
 
 pytestmark = pytest.mark.one_backend
@@ -35,6 +37,19 @@ def test_the_shipped_model_knows_its_examples_in_a_wide_or_mirrored_frame(handle
         pages = [handlers.process_upload(file), handlers.process_upload("wide.png")]
         pages += [handlers.process_frame(x, Speller()) for x in (frame, frame[:, ::-1])]
         assert list(map(get_label, pages)) == [label] * 4 and pages[0].count("<img") == 3
+
+
+def test_a_model_of_wide_frames_knows_those_frames():
+    frames = np.stack([np.asarray(Image.fromarray(x).resize((640, 480))) for x in draw_pixels(6, 6, 8, 3)])
+    model = create_narrow_model("lite_capsnet", (32, 32, 3), 2)
+    outputs = compute_outputs(model, model.preprocessor.convert_images(frames).__getitem__, np.arange(6))
+    model.calibration = fit_calibration(model, outputs.features, (outputs, np.arange(6) % 2)).get_config()
+    recognizer = module.Handlers(Predictor(model)).recognizer
+    for frame in frames:
+        recognition = recognizer.recognize_frame(frame)
+        assert recognition.is_known and np.array_equal(
+            recognition.crop, model.preprocessor.convert_image(frame)
+        )
 
 
 def test_an_empty_frame_is_unknown(handlers):

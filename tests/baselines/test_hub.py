@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import assert_close, draw_normal, to_numpy
+from helpers import ROOT, assert_close, draw_normal, to_numpy
 from keras import layers
 
 import baselines
@@ -9,20 +9,33 @@ from caps_keras.layers.folding import fold_normalizations
 
 
 @pytest.mark.one_backend
-def test_the_hub_s_weights_classify_as_in_timm():
-    """With timm's own classifier on Keras's features, a sample photo gets the class that timm gives it."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
+def test_the_hub_s_weights_give_timm_s_features():
+    """The file has timm's pooled features of these two crops, from `scripts/record_timm_features.py`."""
     from sklearn.datasets import load_sample_image
 
-    top = load_file(
-        hf_hub_download(baselines.hub.REPOSITORY, "model.safetensors", revision=baselines.hub.REVISION)
+    images = np.stack([load_sample_image(name)[100:324, 200:424] for name in ("china.jpg", "flower.jpg")])
+    actual = baselines.create_extractor("mobilenet_v2", (224, 224, 3), "imagenet").predict_on_batch(images)
+    expected = np.load(ROOT / "tests/baselines/timm_mobilenet_v2.npy")
+    assert (keras.ops.convert_to_numpy(keras.ops.normalize(actual)) * expected).sum(1) / np.linalg.norm(
+        expected, axis=1
+    ) == pytest.approx([1, 1], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "convolution",
+    [
+        lambda: layers.Conv2D(4, 3, activation="relu", use_bias=False),
+        lambda: layers.Conv2D(4, 3, dilation_rate=2, use_bias=False),
+        lambda: layers.DepthwiseConv2D(3, depth_multiplier=2, use_bias=False),
+    ],
+)
+def test_only_a_plain_linear_convolution_is_folded(convolution):
+    images = keras.Input((9, 9, 3))
+    network = keras.Model(
+        images, layers.BatchNormalization(gamma_initializer="random_normal")(convolution()(images))
     )
-    photo = load_sample_image("flower.jpg")[:, 100:527]
-    features = baselines.create_extractor("mobilenet_v2", photo.shape, "imagenet").predict_on_batch(
-        photo[None]
-    )
-    assert np.argmax(features @ top["classifier.weight"].T + top["classifier.bias"]) == 599
+    batch = keras.ops.convert_to_tensor(draw_normal(2, 9, 9, 3))
+    assert_close(fold_normalizations(network)(batch), to_numpy(network(batch, training=False)))
 
 
 def test_folding_keeps_the_outputs_and_follows_the_weights():

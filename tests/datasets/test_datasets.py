@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from caps_keras import datasets
-from caps_keras.datasets import cache, lazy
-from caps_keras.datasets.images import read_image
+from caps_keras.datasets.decoding import cache, lazy
+from caps_keras.datasets.decoding.images import read_image
 from caps_keras.errors import InputError
 
 pytestmark = pytest.mark.one_backend
@@ -179,7 +179,7 @@ def test_the_cache_decodes_once_and_detects_changes(tmp_path, monkeypatch):
     root = write_images(tmp_path / "d", "a/1.bmp", "b/1.bmp")
     assert get_values(datasets.load(root, 4, resize="crop")) == [0, 1]
     with monkeypatch.context() as patch:
-        patch.setattr(lazy, "read_image", None)
+        patch.setattr("caps_keras.datasets.decoding.images.read_image", None)
         assert get_values(datasets.load(root, 4, resize="crop")) == [0, 1]
     before = (root / "a/1.bmp").stat()
     Image.new("RGB", (6, 4), (9, 9, 9)).save(root / "a/1.bmp")
@@ -329,11 +329,11 @@ def test_match_class_names(names, known_names, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label_pattern": "("}, "--label-pattern is not a regular expression"),
-        ({"group_pattern": "a"}, "--group-pattern does not apply"),
-        ({"label_separator": ""}, "--label-separator must be a non-empty string"),
-        ({"resize": "fit"}, "--resize"),
-        ({"pixel_range": (5, 5)}, "--pixel-range"),
+        ({"label_pattern": "("}, "`label_pattern` is not a regular expression"),
+        ({"group_pattern": "a"}, "`group_pattern` does not apply"),
+        ({"label_separator": ""}, "`label_separator` must be a non-empty string"),
+        ({"resize": "fit"}, "`resize`"),
+        ({"pixel_range": (5, 5)}, "`pixel_range`"),
     ],
 )
 def test_invalid_options_raise_input_error(options, message):

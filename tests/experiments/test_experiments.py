@@ -1,4 +1,5 @@
 import dataclasses
+import multiprocessing
 
 import keras
 import numpy as np
@@ -8,23 +9,26 @@ from helpers import BACKEND, NARROW, count_sizes, run_python
 from rich.console import Console
 from typer.testing import CliRunner
 
-from caps_keras import datasets, files
+from caps_keras import datasets, files, metrics
 from caps_keras.cli import experiments as cli
 from caps_keras.errors import InputError
-from caps_keras.experiments import asl_capsules_vs_baselines, asl_dw_vs_sc, asl_mlp_vs_lstm
 from caps_keras.experiments.catalogue import EXPERIMENTS
+from caps_keras.experiments.dw import dw_vs_sc
+from caps_keras.experiments.execution.configs import expand_plan
+from caps_keras.experiments.execution.rows import count_full_weights
+from caps_keras.experiments.execution.runner import run_experiment
+from caps_keras.experiments.execution.workers import list_cores
+from caps_keras.experiments.heads import routing_comparison
 from caps_keras.experiments.plan import Candidate, Plan, Request, Scale
-from caps_keras.experiments.rows import count_full_weights
-from caps_keras.experiments.runner import run_experiment
 from caps_keras.layers.routing import Routing
 from caps_keras.models import get_spec
-from caps_keras.reports import dw_vs_sc, markdown, routing_comparison
-from caps_keras.training.recipe import Recipe
-from caps_keras.training.run_config import ModelSetup
+from caps_keras.reports import markdown
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.config.recipe import Recipe
 
 OPTIONS = {**NARROW, "kernel_size": 3, "decoder": None, "routings": 1, "dropout": 0.1}
 TINY = dataclasses.replace(
-    asl_dw_vs_sc.EXPERIMENT,
+    EXPERIMENTS["asl_dw_vs_sc"],
     create_plan=lambda *_: Plan(
         (Candidate({"net": "DW"}, "dw_capsnet", Recipe(2, 16, 0.01, 1), OPTIONS, 10),), 10, ()
     ),
@@ -67,8 +71,26 @@ def test_an_interrupted_experiment_resumes_to_the_same_result(tmp_path, monkeypa
     test = data.take(datasets.random_split(data.labels)[1])
     predicted = keras.saving.load_model(finished).predict(test.images, verbose=0).argmax(-1)
     assert np.mean(predicted == test.labels) == pytest.approx(read_results(whole).test_accuracy[1], abs=1e-5)
+    mistakes = metrics.decode_mask(read_results(whole).test_mistakes[1], len(test))
+    assert mistakes.tolist() == (predicted != test.labels).tolist()
     with pytest.raises(InputError, match="differs in: seed"):
         run_experiment(TINY, Request("sample", Scale.SMOKE, seed=1), whole)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")
+def test_workers_give_the_results_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("caps_keras.experiments.execution.workers.count_workers", lambda *_: 2)
+    monkeypatch.setattr("caps_keras.experiments.execution.workers.list_cores", lambda: list_cores() * 2)
+    plan = dataclasses.replace(TINY.create_plan(), worker_bytes=1)
+    experiment = dataclasses.replace(TINY, create_plan=lambda _: plan)
+    console, request = Console(record=True, width=200), Request("sample")
+    report = run_experiment(experiment, request, tmp_path / "two", console, cli.process.prepare_process)
+    assert "2 networks trained at a time" in report.read_text() and not multiprocessing.active_children()
+    assert "2 epochs on 70 images: dw-random, dw-block.\nEstimated time" in console.export_text()
+    run_experiment(experiment, SMOKE, tmp_path / "one")
+    assert read_results(tmp_path / "two").loss.tolist() == pytest.approx(
+        read_results(tmp_path / "one").loss, rel=1e-4
+    )
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="about JAX")
@@ -82,6 +104,7 @@ def test_the_smoke_experiment_runs_on_jax_without_tensorflow(tmp_path):
     assert "left)" in done.stdout and done.stderr == ""
     assert read_results(directory).query("epoch == 2").test_accuracy.min() > 0.3
     assert "Device: cpu:0 with the gpu implementation, on jax." in done.stdout
+    assert "Verdict" in done.stdout.split("[4/4]")[-1] and "paired" in done.stdout
     assert "on jax" in (directory / "report.md").read_text()
     assert {path.name for path in directory.glob("*.png")} == {"figure4.png", "sizes.png"}
 
@@ -90,12 +113,15 @@ def test_the_smoke_experiment_runs_on_jax_without_tensorflow(tmp_path):
 def test_the_baseline_experiments_share_runs(tmp_path, tiny_backbone):
     request = Request("sample", Scale.SMOKE, weights=(f"mobilenet_v2={tiny_backbone}",))
     heads, comparison = tmp_path / "heads", tmp_path / "comparison"
-    assert "Not run: `inception_v3`" in run_experiment(asl_mlp_vs_lstm.EXPERIMENT, request, heads).read_text()
+    assert (
+        "Not run: `inception_v3`"
+        in run_experiment(EXPERIMENTS["asl_mlp_vs_lstm"], request, heads).read_text()
+    )
     assert set(read_results(heads).train_images) == {140, 280} and (heads / "figure5.png").exists()
     assert read_results(heads).query("epoch == 2 and fraction == '1'").test_accuracy.min() > 0.25
 
     request = dataclasses.replace(request, epochs=1, splits=("random",))
-    report = run_experiment(asl_capsules_vs_baselines.EXPERIMENT, request, comparison).read_text()
+    report = run_experiment(EXPERIMENTS["asl_capsules_vs_baselines"], request, comparison).read_text()
     assert "the best baseline mobilenet_v2_" in report and "--epochs 1 --splits random" in report
     assert dict(read_results(comparison).groupby("model").trained_by.first()) == {
         "dw_capsnet_mini": "asl_capsules_vs_baselines",
@@ -112,13 +138,26 @@ def test_the_baseline_experiments_share_runs(tmp_path, tiny_backbone):
 @pytest.mark.one_backend
 class TestWithoutTraining:
     def test_the_paper_scale_is_32_networks_at_full_width(self):
-        candidates = asl_dw_vs_sc.create_plan(Request("asl", Scale.PAPER)).candidates
+        candidates = EXPERIMENTS["asl_dw_vs_sc"].create_plan(Request("asl", Scale.PAPER)).candidates
         assert len({candidate.name for candidate in candidates}) == 32
         assert not any("filters" in candidate.options for candidate in candidates)
 
+    @pytest.mark.parametrize(
+        ("per_class", "expected"), [(20, {80}), (200, {21, 72}), (600, {7, 24}), (3000, {3, 10})]
+    )
+    def test_fewer_images_get_more_epochs(self, per_class, expected, tmp_path):
+        labels = np.arange(29 * per_class) % 29
+        np.savez("a.npz", x=np.zeros((len(labels), 2, 2), "uint8"), y=labels)
+        plan = EXPERIMENTS["asl_dw_vs_sc"].create_plan(request := Request("a.npz"))
+        runs = expand_plan(plan, request, tmp_path)
+        assert {config.recipe.epochs for *_, config in runs} == expected
+        assert {x.tags["panel"] for x, *_ in runs} == set("abcd")
+        assert [x.name for x, split, _ in runs if split == "block"] == ["c-5-dw", "c-5-sc"]
+        assert bool(plan.describe_data_limit(len(runs[0][2].split.train))) == (per_class < 1500)
+
     def test_one_pair_runs_at_the_papers_width(self):
         names = ("dw_capsnet_mini", "sc_capsnet_mini")
-        plan = asl_dw_vs_sc.create_plan(Request("asl", Scale.PAPER, models=names, epochs=3))
+        plan = EXPERIMENTS["asl_dw_vs_sc"].create_plan(Request("asl", Scale.PAPER, models=names, epochs=3))
         for name, candidate in zip(names, plan.candidates, strict=True):
             assert count_sizes(candidate.model, (32, 32, 3), 29, **candidate.options) == count_sizes(
                 name, (32, 32, 3), 29
@@ -129,14 +168,16 @@ class TestWithoutTraining:
     @pytest.mark.parametrize("scale", Scale)
     @pytest.mark.parametrize("source", ["asl", "sample"])
     def test_dw_and_sc_have_equal_options(self, scale, source):
-        candidates = asl_dw_vs_sc.create_plan(Request(source, scale)).candidates
+        candidates = EXPERIMENTS["asl_dw_vs_sc"].create_plan(Request(source, scale)).candidates
         for dw, sc in zip(candidates[::2], candidates[1::2], strict=True):
             assert (dw.model, sc.model) == ("dw_capsnet", "sc_capsnet")
             assert (dw.options, dw.image_size) == (sc.options, sc.image_size)
 
     @pytest.mark.parametrize("scale", [Scale.LAPTOP, Scale.PAPER])
     def test_the_comparison_has_the_zoos_six_models(self, scale):
-        for candidate in asl_capsules_vs_baselines.create_plan(Request("asl", scale)).candidates[:6]:
+        for candidate in (
+            EXPERIMENTS["asl_capsules_vs_baselines"].create_plan(Request("asl", scale)).candidates[:6]
+        ):
             shape = (candidate.image_size, candidate.image_size, 3)
             width = {key: value for key, value in candidate.options.items() if key not in FORM}
             assert count_sizes(candidate.model, shape, 29, **candidate.options) == count_sizes(
@@ -154,7 +195,9 @@ class TestWithoutTraining:
                 "epoch": epoch,
                 "test_accuracy": accuracy - n % 2 / 10,
             }
-            for n, c in enumerate(asl_dw_vs_sc.create_plan(Request("asl", Scale.PAPER)).candidates)
+            for n, c in enumerate(
+                EXPERIMENTS["asl_dw_vs_sc"].create_plan(Request("asl", Scale.PAPER)).candidates
+            )
             for epoch, accuracy in [(1, 0.9), (2, 0.6)]
         )
         text = dw_vs_sc.render_findings(results, r"a directory named $\oops{$", tmp_path)
@@ -237,8 +280,8 @@ class TestOnTheOfficialSplit:
         )
         report = run_experiment(EXPERIMENTS["cfc_vs_capsnet"], request, tmp_path / "out").read_text()
         results = read_results(tmp_path / "out")
-        assert results.test_images.tolist() == [50, 50, 7, 7] and results.loss.nunique() == 4
-        assert f"{100 * results.test_accuracy[:2].mean():.2f}% ±" in report and r"a\|b.npz" in report
+        assert results.test_images.tolist() == [50, 7, 50, 7] and results.loss.nunique() == 4
+        assert f"{100 * results.test_accuracy[::2].mean():.2f}% ±" in report and r"a\|b.npz" in report
         assert (tmp_path / "out/figure13.png").exists()
 
     def test_the_learning_curve_takes_equal_steps_on_each_seed(self, tmp_path):

@@ -9,8 +9,8 @@ from helpers import BACKEND, assert_close, create_narrow_model, draw_pixels, run
 
 import caps_keras
 from caps_keras import InputError, layers
-from caps_keras.datasets.images import resize
-from caps_keras.inference.export_inputs import prepend_preprocessing
+from caps_keras.datasets.decoding.images import resize
+from caps_keras.inference.export import prepend_preprocessing
 from caps_keras.layers.routing import Routing
 
 NAMES = ("bottines été", "two\nlines", "=1")
@@ -115,6 +115,7 @@ def test_exports_apply_the_models_pixel_range_and_resize_rule(tmp_path):
 @pytest.mark.parametrize("size", [(36, 64), (47, 13), (5, 6), (20, 24)])
 def test_resizing_in_the_graph_gives_the_readers_pixels(rule, size):
     model = keras.Sequential([keras.Input((10, 12, 3)), keras.layers.Identity()])
-    model.image_shape, model.resize, model.pixel_range = (10, 12, 3), rule, None
-    actual = prepend_preprocessing(model, size).predict_on_batch(images := draw_pixels(1, *size, 3))
+    actual = prepend_preprocessing(
+        model, caps_keras.datasets.Preprocessor((10, 12), rule), size
+    ).predict_on_batch(images := draw_pixels(1, *size, 3))
     assert np.abs(actual[0] - resize(images[0], (10, 12), rule)).max() <= 2  # each axis is rounded

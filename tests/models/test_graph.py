@@ -8,8 +8,9 @@ from helpers import BACKEND, assert_close, create_narrow_model, draw_pixels
 import caps_keras
 from caps_keras import layers
 from caps_keras.layers.routing import Routing
-from caps_keras.models import heads, registry
+from caps_keras.models import registry
 from caps_keras.models.spec import ModelSpec
+from caps_keras.models.zoo import heads
 from caps_keras.ops import squash
 
 IMAGES, LABELS = draw_pixels(18, 22, 22, 3), np.arange(18) % 3

@@ -10,7 +10,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from helpers import ROOT
 from matplotlib.font_manager import FontEntry, fontManager
 
-from caps_keras.reports import cfc, figures, fonts
+from caps_keras.experiments.cfc import report as cfc
+from caps_keras.reports import figures, fonts
 
 # Matplotlib warns of each box that it draws.
 pytestmark = [pytest.mark.one_backend, pytest.mark.filterwarnings("error:Glyph")]

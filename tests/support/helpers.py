@@ -10,8 +10,9 @@ from PIL import Image
 
 import caps_keras
 from caps_keras.models import get_spec
-from caps_keras.training.run_config import ModelSetup, RunConfig
-from caps_keras.training.run_directory import RunDirectory
+from caps_keras.training.config.model_setup import ModelSetup
+from caps_keras.training.config.run_config import RunConfig
+from caps_keras.training.storage.run_directory import RunDirectory
 
 ROOT = Path(__file__).parents[2]
 BACKEND = keras.backend.backend()

@@ -16,14 +16,15 @@ from helpers import (
 
 import caps_keras
 from caps_keras.backend import runtime
+from caps_keras.inference.scoring import compute_outputs
 from caps_keras.tasks import SingleLabelTask
-from caps_keras.training import hardware, inputs
-from caps_keras.training.batches import TrainingBatches, compute_scores
-from caps_keras.training.callbacks import ProgressCallback
-from caps_keras.training.devices import Devices
-from caps_keras.training.recipe import STRONG, Recipe
-from caps_keras.training.run_config import Split
-from caps_keras.training.trainer import Trainer
+from caps_keras.training.config.recipe import STRONG, Recipe
+from caps_keras.training.config.run_config import Split
+from caps_keras.training.engine import hardware, inputs
+from caps_keras.training.engine.batches import TrainingBatches
+from caps_keras.training.engine.callbacks import ProgressCallback
+from caps_keras.training.engine.devices import Devices
+from caps_keras.training.engine.trainer import Trainer
 
 IMAGES, LABELS = draw_pixels(22, 8, 8, 3), np.arange(22) % 3
 
@@ -53,6 +54,29 @@ def test_a_training_step_matches_the_reference(name, force_implementation, tiny_
         assert_close(actual, expected)
 
 
+@pytest.mark.skipif(BACKEND != "jax", reason="about JAX")
+@pytest.mark.parametrize("name", caps_keras.list_models())
+def test_the_steps_lower_for_cuda(name, force_implementation, tiny_backbone):
+    import jax
+
+    force_implementation("gpu")
+    shape = (64, 64, 3) if name.endswith("max") else (24, 24, 3)
+    model, images = create_narrow_model(name, shape, 3, routings=2), draw_pixels(32, *shape)
+    model.compile(Recipe(1, 32, 0.01, muon=True).create_optimizer(1))
+    model._symbolic_build(data_batch=(batch := (images, np.zeros(32, "int32"))))
+    variables = (
+        model.trainable_variables,
+        model.non_trainable_variables,
+        model.optimizer.variables,
+        model.metrics_variables,
+    )
+    state = tuple([x.value for x in group] for group in variables)
+    for step, arguments in [(model.train_step, (state, batch)), (model.predict_step, (state[:2], (images,)))]:
+        exported = jax.export.export(jax.jit(step), platforms=["cuda"])(*arguments)
+        assert exported.platforms == ("cuda",) and "stablehlo.dot_general" in exported.mlir_module()
+    assert exported.out_avals[0].shape == (32, 3)
+
+
 def test_keras_calls_behave_as_on_a_stock_model(force_implementation):
     force_implementation("gpu")
     model = create_tiny_model()
@@ -64,7 +88,7 @@ def test_keras_calls_behave_as_on_a_stock_model(force_implementation):
     assert_close(model.predict(IMAGES, batch_size=2, verbose=0), expected)
     assert_close(model.predict(IMAGES, batch_size=2, steps=3, verbose=0), expected[:6])
     assert_close(model.predict_on_batch(IMAGES[:2]), expected[:2])
-    assert_close(compute_scores(model, IMAGES.__getitem__, np.arange(22), 2), expected)
+    assert_close(compute_outputs(model, IMAGES.__getitem__, np.arange(22)).scores, expected)
 
 
 def test_resident_images_train_as_streamed_ones_do(force_implementation, monkeypatch, tmp_path):

@@ -18,12 +18,12 @@ from helpers import (
 import caps_keras
 from caps_keras import layers
 from caps_keras.tasks import SingleLabelTask
-from caps_keras.training.augmentation import apply_augmentation, augment_on_host, draw_parameters
-from caps_keras.training.batches import TrainingBatches
-from caps_keras.training.devices import Devices
-from caps_keras.training.inputs import StepInputs
-from caps_keras.training.muon import STEP_SIZE, ConvolutionMuon
-from caps_keras.training.recipe import STRONG, Distortion, Recipe
+from caps_keras.training.config.recipe import STRONG, Distortion, Recipe
+from caps_keras.training.engine.augmentation import apply_augmentation, augment_on_host, draw_parameters
+from caps_keras.training.engine.batches import TrainingBatches
+from caps_keras.training.engine.devices import Devices
+from caps_keras.training.engine.inputs import StepInputs
+from caps_keras.training.engine.muon import STEP_SIZE, ConvolutionMuon
 
 PLAIN = Recipe(1, 1, 0.1)
 

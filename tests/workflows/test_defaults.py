@@ -8,18 +8,19 @@ from scenes import make_data, make_photos, make_video
 
 import caps_keras
 from caps_keras import InputError, datasets, tasks
-from caps_keras.datasets.partitions import create_folds
+from caps_keras.datasets.splitting.partitions import create_folds
 from caps_keras.inference import calibration
 from caps_keras.inference.predictor import Predictor
 from caps_keras.models import get_spec
 from caps_keras.reports import comparison
 from caps_keras.reports.evaluation import Evaluation
-from caps_keras.training import selection
-from caps_keras.training.defaults import create_recipe
+from caps_keras.training.config import selection
+from caps_keras.training.config.defaults import create_recipe
+from caps_keras.training.config.recipe import MILD, Recipe
 from caps_keras.training.options import TrainOptions
-from caps_keras.training.recipe import MILD, Recipe
 
 on_torch = pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")
+not_on_jax = pytest.mark.skipif(BACKEND == "jax", reason="JAX compiles slowly")
 TINY = {"model_options": {"filters": 4, "decoder": None}, "verbose": False, "mixed_precision": False}
 
 
@@ -148,6 +149,15 @@ class TestFolds:
         assert is_held.sum(0).tolist() == [1] * 120 + [0] * 10 and is_held.sum(1).tolist() == [40] * 3
         np.testing.assert_array_equal(is_held[:, :60], is_held[:, 60:120])
 
+    @pytest.mark.parametrize("method", ["safe", "random"])
+    def test_the_remaining_folds_complete_the_stored_ones(self, method):
+        data = make_data(make_photos(60), np.arange(60) % 3)
+        folds = create_folds(data, 4, method)
+        resumed = create_folds(data, 4, method, stored=folds[:2])
+        assert [x.parts.tolist() for x in resumed] == [x.parts.tolist() for x in folds]
+        is_held = np.array([x.parts == "validation" for x in create_folds(data, 4, method, 1, folds[:2])])
+        assert is_held.sum(0).tolist() == [1] * 60 and is_held.sum(1).tolist() == [15] * 4
+
     def test_a_class_of_one_video_is_cut_into_blocks(self):
         data = make_data(np.concatenate([make_video(60, seed) for seed in (0, 1)]), np.repeat([0, 1], 60))
         for fold in create_folds(data, 3):
@@ -155,7 +165,7 @@ class TestFolds:
             assert is_held.sum(1).tolist() == [20, 20] and np.diff(is_held).sum(1).max() <= 6
 
 
-@on_torch
+@not_on_jax
 def test_cross_validation_scores_each_image_once_and_then_refits(fashion, tmp_path):
     data = fashion.take(np.arange(120))
     run = caps_keras.train(data, "run", folds=2, epochs=2, **TINY)

@@ -13,10 +13,10 @@ from PIL import Image, ImageDraw
 
 import caps_keras
 from caps_keras import InputError
-from caps_keras.training.progress import WorkProgress
+from caps_keras.progress import WorkProgress
 
 pytestmark = pytest.mark.skipif(
-    BACKEND != "torch", reason="independent of the backend, and PyTorch does not compile"
+    BACKEND == "jax", reason="the default backend and PyTorch cover these, and JAX compiles slowly"
 )
 MODEL_OPTIONS = {"filters": 8, "primary_filters": 8, "kernel_size": 5, "routings": 1}
 QUICK = {

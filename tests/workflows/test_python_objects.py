@@ -10,6 +10,7 @@ import caps_keras
 from caps_keras import InputError
 
 on_torch = pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")
+not_on_jax = pytest.mark.skipif(BACKEND == "jax", reason="JAX compiles slowly")
 QUICK = {"epochs": 3, "learning_rate": 0.01, "verbose": False}
 
 
@@ -107,7 +108,7 @@ def test_a_model_is_copied_and_compared_beside_a_named_one(data):
     assert all(map(np.array_equal, model.get_weights(), weights))
 
 
-@on_torch
+@not_on_jax
 @pytest.mark.parametrize("name", ["lite_capsnet", "mobilenet_v2_mlp"])
 def test_from_keeps_the_features_and_never_scores_trained_images(fashion, data, tiny_backbone, name):
     options = {"model_options": {"filters": 4}} if name == "lite_capsnet" else {"weights": tiny_backbone}

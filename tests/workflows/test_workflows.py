@@ -3,18 +3,22 @@ import json
 import shutil
 import signal
 import zipfile
+from unittest import mock
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BACKEND, NARROW, run_python, write_photos
+from helpers import BACKEND, NARROW, draw_pixels, run_python, write_photos
 from PIL import Image
 
 import caps_keras
 from caps_keras import InputError
-from caps_keras.training import trainer
-from caps_keras.training.run_directory import RunDirectory
+from caps_keras.datasets.readers import discovery
+from caps_keras.models.spec import ModelSpec
+from caps_keras.training import runner
+from caps_keras.training.engine import trainer
+from caps_keras.training.storage.run_directory import RunDirectory
 
 CLASSES = {"=sum(1) <b>$x^": 1, "bottines été": 9, "shirt": 0}
 SMALL = {**NARROW, "kernel_size": 5, "routings": 1, "decoder": "dense"}
@@ -88,7 +92,7 @@ def test_the_last_valid_epoch_is_kept_after_ctrl_c_and_nan(photos, tmp_path, mon
 
     def score(self, *_):
         seen.append(self.model.get_weights())
-        return {"validation_accuracy": 0}
+        return None, {"validation_accuracy": 0}
 
     def interrupt(self, batches, epoch, *arguments):
         if epoch == 2:
@@ -202,7 +206,7 @@ def test_bad_input_to_train_gives_a_message_and_leaves_nothing(photos, tmp_path,
     assert "at least 23x23" in get_error(photos, "--model=cfc_capsnet", "--size=8")
     assert "the limit is 250,000,000" in get_error(photos, "--model=sc_capsnet", "--size=256")
     assert "no option 'width'" in get_error(photos, "--option=width=3")
-    assert "no use for mirror" in get_error(photos, "--model=mobilenet_v2_mlp", "--mirror")
+    assert "does not accept --mirror" in get_error(photos, "--model=mobilenet_v2_mlp", "--mirror")
     assert "no backbone" in get_error(photos, "--model=lite_capsnet", "--weights=x.h5")
     assert "does not exist" in get_error(photos, "--model=backbone_capsnet", "--weights=x.h5")
     assert "inside the data" in get_error(tmp_path)
@@ -215,6 +219,43 @@ def test_bad_input_to_train_gives_a_message_and_leaves_nothing(photos, tmp_path,
     (root / "hat/cut.png").unlink()
     (root / "hat/huge.ppm").write_bytes(b"P6 20000 20000 255 ")
     assert "huge.ppm" in (text := get_error(root)) and "exceeds limit" in text
+
+
+@pytest.mark.one_backend
+def test_train_does_each_thing_once(photos, monkeypatch):
+    spies = {}
+    for owner, name in [
+        (discovery, "scan_tree"),
+        (ModelSpec, "create_model"),
+        (caps_keras.CapsuleNetwork, "from_config"),
+        (RunDirectory, "save_model"),
+        (trainer, "compute_outputs"),
+        (runner, "compute_outputs"),
+    ]:
+        spy = spies[owner, name] = mock.create_autospec(
+            getattr(owner, name), side_effect=getattr(owner, name)
+        )
+        monkeypatch.setattr(owner, name, spy)
+    caps_keras.train(photos, "run", **QUICK | {"epochs": 1})
+    assert [spy.call_count for spy in spies.values()] == [1, 1, 0, 1, 1, 1]
+    assert len(spies[runner, "compute_outputs"].call_args.args[2]) == 102  # the training images, to calibrate
+
+
+@pytest.mark.one_backend
+def test_an_error_names_the_parameter_in_python_and_the_flag_in_a_command(photos, run_command):
+    with pytest.raises(InputError, match=r"^`from_model` continues .* takes no `model`\.$"):
+        caps_keras.train(photos, "run", "capsnet", from_model="sample")
+    message = run_command("train", photos, "--out=run", "--model=capsnet", "--from=sample", fails=True).stderr
+    assert message.startswith("Error: --from continues") and message.endswith("takes no --model.\n")
+    assert (
+        "pass --split random"
+        in run_command("train", write_one_image_classes(), "--out=run", "--model=capsnet", fails=True).stderr
+    )
+
+
+def write_one_image_classes():
+    np.savez("pair.npz", x=draw_pixels(2, 28, 28), y=[0, 1])
+    return "pair.npz"
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")

@@ -99,7 +99,7 @@ class BlockedVotes:
         self.kernel = kernel
 
     def sum_votes(self) -> Tensor:
-        """`weighted_sum` of ones."""
+        """The sum (j, e, b) of the votes over all input capsules."""
 
         def sum_block(n: Tensor) -> Tensor:
             kernel = ops.reshape(ops.transpose(self._slice_kernel(n), (1, 3, 0, 2)), (self.j * self.e, -1))
@@ -109,7 +109,10 @@ class BlockedVotes:
         return ops.reshape(total, (self.j, self.e, self.b))
 
     def sweep(self, v: Tensor, compute_weights: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """`weighted_sum(c)` and `c`, where block n of `c` is `compute_weights(agreement(v), n)`."""
+        """The votes' sum (j, e, b) under couplings `c`, and `c`.
+
+        Block n of `c` is `compute_weights` of that block's agreement with `v` (j, e, b), and of n.
+        """
         is_fused = runtime.is_under_xla()
         term_count = max(count for count in _list_divisors(self.i) if count <= MAX_FUSED_TERMS)
         group_count = self.i // term_count if is_fused else 1

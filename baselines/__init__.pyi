@@ -1,0 +1,13 @@
+from .backbones import BACKBONES as BACKBONES
+from .backbones import WeightsError as WeightsError
+from .backbones import create_extractor as create_extractor
+from .features import Features as Features
+from .features import compute_fingerprint as compute_fingerprint
+from .features import extract_features as extract_features
+from .features import get_batch_size as get_batch_size
+from .heads import HEADS as HEADS
+from .heads import Head as Head
+from .model import Baseline as Baseline
+from .model import create_baseline as create_baseline
+from .model import list_baselines as list_baselines
+from .model import parse_name as parse_name

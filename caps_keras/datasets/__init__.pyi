@@ -1,0 +1,12 @@
+from .decoding.headers import describe_images as describe_images
+from .decoding.preprocessor import Preprocessor as Preprocessor
+from .labels import match_class_names as match_class_names
+from .labels import normalize_label as normalize_label
+from .options import ReadOptions as ReadOptions
+from .record import ImageData as ImageData
+from .sources import load as load
+from .sources import stream as stream
+from .splitting.partitions import Partition as Partition
+from .splitting.partitions import partition as partition
+from .splitting.splits import block_split as block_split
+from .splitting.splits import random_split as random_split

@@ -1,0 +1,1 @@
+"""From a directory, a table, arrays or a download to rows of item, label, part and group."""

@@ -1,0 +1,1 @@
+"""Expanding an experiment's plan to runs, training them, and collecting their results."""

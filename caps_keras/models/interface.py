@@ -1,0 +1,137 @@
+"""What the rest of the package may ask of a model, whether it is a capsule network or a baseline."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from caps_keras import tasks
+from caps_keras.backend.runtime import Tensor
+from caps_keras.datasets.decoding.preprocessor import Preprocessor
+from caps_keras.models.input_pipeline import InputPipelineMixin
+
+ATTRIBUTES = ("image_shape", "class_names", "resize", "multi_label", "pixel_range", "legacy_decoding")
+
+
+class FunctionModel(InputPipelineMixin, keras.Model):
+    """Runs `function`, which uses the layers of `model`, with the batching and compilation of `predict`."""
+
+    def __init__(self, model: keras.Model, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(autocast=False)
+        self.model, self.function = model, function
+        self.jit_compile, self.built = model.jit_compile, True
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return self.function(inputs)
+
+
+class TrainablePart:
+    """A mixin for a `keras.Model` that can be fitted and scored: a whole network, or a baseline's head."""
+
+    num_classes: int
+
+    @property
+    def inference_batch_size(self) -> int:
+        return 128
+
+    def compute_features(self, x: Tensor) -> Tensor:
+        """The tensor (n, ..., channels) that the head takes, in inference mode."""
+        raise NotImplementedError
+
+    def classify_features(self, features: Tensor) -> Tensor:
+        """The scores (n, classes) for the result of `compute_features`."""
+        raise NotImplementedError
+
+    def get_output_model(self) -> keras.Model:
+        """Maps a batch to (n, classes + channels): the scores, then the features' mean over the positions."""
+
+        def compute_outputs(x: Tensor) -> Tensor:
+            scores = self.classify_features(features := self.compute_features(x))
+            pooled = keras.ops.cast(features, "float32")
+            if positions := tuple(range(1, len(features.shape) - 1)):
+                pooled = keras.ops.mean(pooled, positions)
+            return keras.ops.concatenate([scores, pooled], axis=1)
+
+        return self._get_function_model("outputs", compute_outputs)
+
+    def create_copy(self: Any, share_layers: bool = False) -> Any:
+        """An uncompiled model with equal weights. With `share_layers`, it may use the same layer objects."""
+        copy = type(self).from_config(self.get_config())
+        copy.set_weights(self.get_weights())
+        return copy
+
+    def _get_function_model(self, name: str, function: Callable[[Tensor], Tensor]) -> keras.Model:
+        # Keras neither tracks nor saves what is inside a namespace.
+        models = vars(vars(self).setdefault("_function_models", types.SimpleNamespace()))
+        if name not in models:
+            models[name] = FunctionModel(self, function)
+        return models[name]
+
+
+class Classifier(TrainablePart):
+    """A mixin for a `keras.Model` from images to scores.
+
+    The methods that return layers are not properties, which Keras would save under their names.
+    """
+
+    has_capsules = False
+
+    def set_attributes(
+        self,
+        image_shape: Sequence[int],
+        num_classes: int,
+        class_names: Sequence[str] | None = None,
+        resize: str = "pad",
+        multi_label: bool = False,
+        pixel_range: Sequence[float] | None = None,
+        calibration: dict[str, Any] | None = None,
+        legacy_decoding: bool = False,
+    ) -> None:
+        """Set what is saved beside the weights. `Preprocessor` and `Calibration` describe their fields."""
+        self.image_shape, self.num_classes = tuple(image_shape), num_classes
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.resize, self.multi_label, self.calibration = resize, multi_label, calibration
+        self.pixel_range: Any = None if pixel_range is None else tuple(pixel_range)
+        self.legacy_decoding = legacy_decoding
+
+    def get_attributes(self) -> dict[str, Any]:
+        calibration = self.calibration and dict(self.calibration)
+        return {name: getattr(self, name) for name in ATTRIBUTES} | {"calibration": calibration}
+
+    @staticmethod
+    def migrate_attributes(config: dict[str, Any]) -> dict[str, Any]:
+        """`config`, with the attributes that files of version 0.3.0 and earlier lack."""
+        resize = config.get("resize", "stretch")
+        return {"resize": resize, "legacy_decoding": resize == "stretch"} | config
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """Converts files, frames and arrays as the training images were converted."""
+        (height, width, channels), pixel_range = (
+            self.image_shape,
+            self.pixel_range and tuple(self.pixel_range),
+        )
+        return Preprocessor((height, width), self.resize, pixel_range, self.legacy_decoding, channels)
+
+    @property
+    def inference_batch_size(self) -> int:
+        return 128 if max(self.image_shape) <= 40 else 32
+
+    @property
+    def score_activation(self) -> str:
+        """The function whose inverse gives the scores' logits. Capsules' lengths are independent."""
+        is_independent = self.has_capsules or self.multi_label
+        return (tasks.MultiLabelTask if is_independent else tasks.SingleLabelTask).activation
+
+    def get_trainable_part(self) -> Any:
+        """The model that training fits, on the outputs of `get_frozen_part` or else on the images."""
+        return self
+
+    def get_frozen_part(self) -> keras.Model | None:
+        """The model whose outputs are computed once for each image, before training."""
+        return None
+
+    def get_backbone(self) -> keras.layers.Layer | None:
+        """The layer that holds the pretrained weights."""
+        return None

@@ -1,0 +1,1 @@
+"""What determines a run: its model, its data and its recipe."""

@@ -1,0 +1,1 @@
+"""The epoch loop around `model.fit`, and what feeds it."""

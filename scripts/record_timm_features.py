@@ -1,0 +1,23 @@
+"""Record timm's own features of two photos, which the test of the converted weights compares with.
+
+pip install timm && python scripts/record_timm_features.py
+"""
+
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from sklearn.datasets import load_sample_image
+
+from baselines import hub
+
+if __name__ == "__main__":
+    images = np.stack([load_sample_image(name)[100:324, 200:424] for name in ("china.jpg", "flower.jpg")])
+    inputs = torch.tensor((images / 255 - hub.IMAGENET_MEAN) / hub.IMAGENET_STD).float().permute(0, 3, 1, 2)
+    model = timm.create_model(
+        f"hf-hub:{hub.REPOSITORY}@{hub.REVISION}", pretrained=True, num_classes=0
+    ).eval()
+    np.save(
+        Path(__file__).parents[1] / "tests/baselines/timm_mobilenet_v2.npy", model(inputs).detach().numpy()
+    )
