@@ -16,9 +16,8 @@ def test_the_hub_s_weights_give_timm_s_features():
     images = np.stack([load_sample_image(name)[100:324, 200:424] for name in ("china.jpg", "flower.jpg")])
     actual = baselines.create_extractor("mobilenet_v2", (224, 224, 3), "imagenet").predict_on_batch(images)
     expected = np.load(ROOT / "tests/baselines/timm_mobilenet_v2.npy")
-    assert (keras.ops.convert_to_numpy(keras.ops.normalize(actual)) * expected).sum(1) / np.linalg.norm(
-        expected, axis=1
-    ) == pytest.approx([1, 1], abs=1e-9)
+    # The two pad the image itself with slightly different greys.
+    assert (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() < 0.03
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,12 @@ OPTIONS = {
     "epochs": 2,
     "batch_size": 16,
     "verbose": False,
+    "mixed_precision": False,  # which some CPUs select
     "model_options": {"filters": 2, "routings": 2, "decoder": None},
 }
 TRAIN = """
 import sys, caps_keras
-from caps_keras.training.devices import get_all_devices
+from caps_keras.training.engine.devices import get_all_devices
 caps_keras.train(sys.argv[1], sys.argv[2], distribute=True, **eval(sys.argv[3]))
 assert get_all_devices().count == 2
 """

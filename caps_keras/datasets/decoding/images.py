@@ -162,7 +162,8 @@ def read_raw_values(file: ImageFile.ImageFile) -> np.ndarray:
         return np.asarray(file).view("uint32") if is_unsigned and file.mode == "I" else np.asarray(file)
     import imagecodecs  # Pillow keeps only the high byte of 16-bit colour
 
-    values = imagecodecs.imread(file.filename, codec=str(file.format).lower())
+    decode = imagecodecs.tiff_decode if file.format == "TIFF" else imagecodecs.png_decode
+    values = decode(Path(str(file.filename)).read_bytes())
     is_planar = file.format == "TIFF" and _get_tiff_tag(file, ExifTags.Base.PlanarConfiguration) != 1
     planes = [Image.fromarray(x) for x in (values if is_planar else np.moveaxis(values, -1, 0))[:3]]
     for plane in planes:

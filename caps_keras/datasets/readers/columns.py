@@ -108,7 +108,7 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
     def take_column(indices: list[int], role: str) -> int | None:
         if len(indices) > 1:
             names = " and ".join(repr(headings[index]) for index in indices)
-            advice = "Rename one" if role == "part" else f"Select one with --{role}-column"
+            advice = "Rename one" if role == "part" else f"Select one with `{role}_column`"
             raise InputError(f"{file} has {len(indices)} columns for the {role}: {names}. {advice}.")
         for index in indices:
             free[index] = ""
@@ -117,7 +117,7 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
     def take_option(name: str | None, role: str) -> int | None:
         if name and not _find_heading(free, name):
             raise UnlabelledTableError(
-                f"{file} has no column {name!r} for --{role}-column, only: {_format_headings(headings)}."
+                f"{file} has no column {name!r} for `{role}_column`, only: {_format_headings(headings)}."
             )
         return take_column(_find_heading(free, name), role) if name else None
 

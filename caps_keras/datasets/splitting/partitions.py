@@ -66,8 +66,8 @@ def partition(data: ImageData, method: str = "safe", seed: int = 0, need_test: b
 
     Example:
         >>> from caps_keras import datasets
-        >>> np.unique(partition(datasets.load("sample", per_class=30)).parts).tolist()
-        ['test', 'train', 'validation']
+        >>> len(partition(datasets.load("sample")).indices("test"))
+        1000
     """
     _validate_method(method)
     fractions = ({"test": TEST_FRACTION} if need_test else {}) | {"validation": VALIDATION_FRACTION}

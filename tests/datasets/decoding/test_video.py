@@ -3,7 +3,6 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from caps_keras.datasets.names import list_image_names
 from PIL import Image
 from scenes import make_video
 from videos import write_video
@@ -75,7 +74,7 @@ def test_videos_in_class_directories_are_groups_of_frames(tmp_path):
         (save_animation if path.suffix == ".gif" else write_video)(path, make_video(60, seed))
     Image.fromarray(RAMP[9]).save(tmp_path / "data/a/5.png")
     data = datasets.load(tmp_path / "data", 32)
-    assert len(data) == 151 and list_image_names(data)[[1, 120]].tolist() == ["a/1.mp4 at 0.20 s", "a/5.png"]
+    assert len(data) == 151 and data.list_image_names()[[1, 120]].tolist() == ["a/1.mp4 at 0.20 s", "a/5.png"]
     assert np.abs(data.images[40] - make_video(60, 1)[20].astype(int)).mean() < 12
     parts = datasets.partition(data).parts
     assert sorted("".join(set(x)) for x in parts[:120].reshape(4, 30)) == [*["train"] * 3, "validation"]
