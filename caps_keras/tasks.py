@@ -62,12 +62,9 @@ class Task(abc.ABC):
     def compute_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
         return float(_compute_metric("accuracy_score", labels, self.predict_labels(scores)))
 
-    def compute_chance_accuracy(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        """The expected accuracy of the same decisions, given to the images in random order."""
-        rows = np.concatenate([labels, self.predict_labels(scores)]).reshape(2 * len(labels), -1)
-        keys = np.unique(rows, axis=0, return_inverse=True)[1].reshape(2, -1)
-        label_counts, decision_counts = (np.bincount(x, minlength=keys.max() + 1) for x in keys)
-        return float(label_counts @ decision_counts / len(labels) ** 2)
+    def compute_chance_accuracy(self, labels: np.ndarray) -> float:
+        """The accuracy of always predicting the commonest label, or combination of labels."""
+        return float(np.unique(labels, axis=0, return_counts=True)[1].max() / len(labels))
 
     def compute_ranking_metrics(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
         """Accuracies that need no threshold, if they differ from `compute_accuracy`."""

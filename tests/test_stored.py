@@ -131,3 +131,10 @@ def test_a_run_on_wide_photos_keeps_its_split_and_its_stretching(tmp_path, photo
         assert run.model.resize == "stretch" and (directory / "split.csv").read_bytes() == split
     with pytest.raises(caps_keras.InputError, match="split without those groups"):
         caps_keras.train(photos, directory, **options, group_pattern=r"(\d)\.png")
+
+
+def test_em_routing_scores_the_same_also_when_saved_again(tmp_path):
+    arrays, model = np.load(STORED / "em-0.3.0.npz"), keras.saving.load_model(STORED / "em-0.3.0.keras")
+    model.save(tmp_path / "again.keras")
+    for loaded in (model, keras.saving.load_model(tmp_path / "again.keras")):
+        assert_close(loaded.predict_on_batch(arrays["inputs"]), arrays["scores"])

@@ -40,7 +40,7 @@ class Handlers:
             return html.render_page("result.html", error=str(error).replace(str(path), path.name))
 
     def _process_video(self, path: Path) -> str:
-        if (duration := video.measure_duration(path)) > MAX_VIDEO_SECONDS:
+        if (duration := max(video.list_frame_times(path))) > MAX_VIDEO_SECONDS:
             raise InputError(
                 f"{path} lasts {duration:,.0f} s, and the limit is {MAX_VIDEO_SECONDS} s. "
                 "`caps-keras predict` takes videos of any length."

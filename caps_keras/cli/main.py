@@ -116,7 +116,7 @@ def predict(
 
 
 @app.command()
-@add_options(*LABEL_OPTIONS, "pixel_range")
+@add_options(*LABEL_OPTIONS, "group_pattern", "pixel_range")
 def evaluate(
     context: typer.Context,
     model: Model,

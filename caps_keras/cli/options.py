@@ -11,7 +11,7 @@ from caps_keras.errors import InputError
 from caps_keras.training.options import MAX_SIZE, Augmentation, TrainOptions
 
 SOURCES = (
-    "A directory of class directories, a CSV of paths and labels, an .npz file, sample, asl, "
+    "A directory of class directories, a table of paths and labels, a .zip or .npz file, sample, asl, "
     "kaggle:OWNER/NAME, affine_mnist, affNIST's .mat files, multimnist or a TFDS name."
 )
 
@@ -84,7 +84,9 @@ LABEL_OPTIONS = {
     "path_column": _declare_read_option("NAME", "A table's column of paths or ids."),
     "label_column": _declare_read_option("NAME", "Its labels, or its 0/1 columns as A,B."),
     "group_column": _declare_read_option("NAME", "Its groups, or none."),
-    "label_separator": _declare_read_option("TEXT", "Between several labels in one cell."),
+    "part_column": _declare_read_option("NAME", "Its train, validation and test parts, or none."),
+    "label_separator": _declare_read_option("TEXT", "Between several labels in one cell, or none."),
+    "exclude": _declare_read_option("GLOB", "Files or directories to leave out. Can be repeated.", list[str]),
 }
 READ_OPTIONS = LABEL_OPTIONS | {
     "group_pattern": _declare_read_option("REGEX", r"Captures the group from a file's path, as in hand(\d)."),

@@ -16,6 +16,7 @@ from caps_keras.datasets.splitting.splits import sample_evenly
 from caps_keras.errors import InputError
 
 PARTS = ("train", "validation", "test")
+MIN_COMBINATION_COUNT = 10
 
 
 class ImageHeader(NamedTuple):
@@ -89,6 +90,15 @@ class ImageData:
         if not self.multi_label:
             return self.labels
         return np.asarray((self.labels / self.labels.sum(0).clip(1)).argmax(1))
+
+    @property
+    def split_strata(self) -> np.ndarray:
+        """`strata`, except that each frequent combination of labels, including none, is its own stratum."""
+        if not self.multi_label:
+            return self.labels
+        _, rows, counts = np.unique(self.labels, axis=0, return_inverse=True, return_counts=True)
+        is_own = (counts[rows] >= MIN_COMBINATION_COUNT) | ~self.labels.any(1)
+        return np.where(is_own, self.num_classes + rows, self.strata)
 
     @property
     def preprocessor(self) -> Preprocessor:

@@ -16,10 +16,11 @@ from caps_keras.datasets.generated.affnist import find_mat_files, load_affnist
 from caps_keras.datasets.generated.multimnist import load_multimnist
 from caps_keras.datasets.options import PATTERN_OPTIONS, TABLE_OPTIONS, ReadOptions
 from caps_keras.datasets.readers import discovery
+from caps_keras.datasets.readers.archives import unpack_zip
+from caps_keras.datasets.readers.array_files import list_array_files, list_related_files, load_array_files
 from caps_keras.datasets.readers.downloads import download_from_kaggle, load_tfds
 from caps_keras.datasets.readers.listing import TABLE_SUFFIXES
 from caps_keras.datasets.readers.memory import scan_memory
-from caps_keras.datasets.readers.npz import load_npz
 from caps_keras.datasets.record import ImageData, Rows
 from caps_keras.errors import InputError
 
@@ -39,8 +40,9 @@ def load(
     """Read labelled images.
 
     Args:
-        source: `"sample"`, `"asl"`, `"kaggle:owner/name"`, a directory of class directories, a CSV file of
-            paths and labels, an `.npz` file, `"affine_mnist"`, affNIST's `.mat` files, `"multimnist"`, an
+        source: `"sample"`, `"asl"`, `"kaggle:owner/name"`, a directory or a `.zip` file of one, a table
+            of paths and labels or a DataFrame, an `.npz`, `.npy` or idx file,
+            `"affine_mnist"`, affNIST's `.mat` files, `"multimnist"`, an
             image classification set of TensorFlow Datasets, `(images, labels)`, a dictionary with the keys of
             an `.npz` file, or an `ImageData`. Images are an array, or a list of arrays or of PIL images.
         size: Resize every image to this side, or to (height, width).
@@ -108,6 +110,7 @@ class ScannedSource:
         )
         self.location = files.abbreviate_path(source) if isinstance(source, str | os.PathLike) else "arrays"
         self._rows = _scan_source(source, per_class, self.options)
+        self._source, self._per_class = source, per_class
         self._opened: dict[object, ImageData] = {}
 
     def open_images(self, size: int | Size | None, min_side: int | None = None) -> ImageData:
@@ -136,7 +139,14 @@ class ScannedSource:
     @functools.cached_property
     def thumbnails(self) -> ImageData:
         """The decoded images at the one size at which they are split and fingerprinted, for any model."""
-        return self.open_images(32, min_side=28).cached()
+        return self.open_thumbnails().cached()
+
+    def open_thumbnails(self, resize: str | None = None) -> ImageData:
+        """`thumbnails`, not yet decoded. Another `resize` rule scans the source again."""
+        if resize is None:
+            return self.open_images(32, min_side=28)
+        options = vars(self.options) | {"resize": resize}
+        return ScannedSource(self._source, self._per_class, self._min_classes, **options).open_thumbnails()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -147,13 +157,19 @@ class ScannedSource:
 
 
 def get_source_name(source: Source) -> str:
-    return Path(source).absolute().name if isinstance(source, str | os.PathLike) else "the arrays"
+    return (
+        Path(source).absolute().name
+        if isinstance(source, str | os.PathLike)
+        else "the table"
+        if hasattr(source, "iloc")
+        else "the arrays"
+    )
 
 
 def validate_output_directory(out: str | os.PathLike[str], source: Source) -> Path:
     """`out` as a path, unless it lies inside `source`."""
     directory = Path(out).expanduser()
-    is_path = isinstance(source, str | os.PathLike) and source != "sample"
+    is_path = isinstance(source, str | os.PathLike) and str(source) != "sample"
     if is_path and directory.resolve().is_relative_to(Path(str(source)).expanduser().resolve()):
         raise InputError(
             f"{out} is inside the data, where it would be read as a class. Choose another `out`."
@@ -163,6 +179,10 @@ def validate_output_directory(out: str | os.PathLike[str], source: Source) -> Pa
 
 def _scan_source(source: Source, per_class: int | None, options: ReadOptions) -> Rows:
     path = _resolve_source(source) if isinstance(source, str | os.PathLike) else None
+    if path and path.suffix.lower() == ".zip" and path.is_file():
+        path = unpack_zip(path.resolve())
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return discovery.scan_table(Path.cwd() / "DataFrame", per_class, options, source)
     mat_files = find_mat_files(path) if path else []
     if path and not mat_files and (path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES):
         try:
@@ -172,7 +192,9 @@ def _scan_source(source: Source, per_class: int | None, options: ReadOptions) ->
         except OSError as error:
             raise InputError(f"Cannot read {source}: {error}") from error
 
-    options.reject_options(PATTERN_OPTIONS + TABLE_OPTIONS, "the source is neither a directory nor a table")
+    options.reject_options(
+        (*PATTERN_OPTIONS, *TABLE_OPTIONS, "exclude"), "the source is neither a directory nor a table"
+    )
     if not isinstance(source, str | os.PathLike):
         return scan_memory(source, per_class, options)
     if mat_files or (path is None and source == "affine_mnist"):
@@ -182,10 +204,13 @@ def _scan_source(source: Source, per_class: int | None, options: ReadOptions) ->
     elif path is None:
         name = TFDS_ALIASES.get(str(source).lower(), str(source).lower())
         return lambda select_size: load_tfds(name, select_size, per_class, options.resize)
-    elif path.suffix.lower() == ".npz":
-        data = load_npz(path.resolve(), options)
+    elif list_array_files([path]):
+        data = load_array_files(list_related_files(path.absolute()), options)
     else:
-        raise InputError(f"{source} is no data source: pass a directory, a CSV file or an .npz file.")
+        raise InputError(
+            f"{source} is no data source: pass a directory, a table, or a .zip, .npz or .npy file. "
+            "Unpack any other archive first."
+        )
     return data.sample_per_class(per_class).resize_images
 
 
@@ -207,7 +232,7 @@ def _resolve_source(source: str | os.PathLike[str]) -> Path | None:
         not isinstance(source, str)
         or text[0] in ".~/\\"
         or path.is_absolute()
-        or text.lower().endswith((".npz", ".mat", *TABLE_SUFFIXES))
+        or text.lower().endswith((".npz", ".npy", ".zip", ".mat", *TABLE_SUFFIXES))
         or text.endswith(("/", "\\"))
     ):
         raise InputError(f"There is no file or directory {text}.")

@@ -15,7 +15,8 @@ type Model = keras.Model | str | os.PathLike[str]
 TRAINED_DIRECTORY = Path(__file__).parents[1] / "models" / "trained"
 SHIPPED_MODELS = {"sample": "lite_capsnet_fashion_mnist.keras", "sign_digits": "sign_digits.keras"}
 MAX_BYTES = 4 * 2**30
-MAX_CONFIG_BYTES = 2**24
+# Room for the fingerprints of six million training images.
+MAX_CONFIG_BYTES = 2**28
 
 
 def find_model_file(model: str | os.PathLike[str]) -> Path:

@@ -8,6 +8,7 @@ import numpy as np
 from caps_keras import datasets, tasks
 from caps_keras.datasets import ImageData
 from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.readers.memory import reopen_data
 from caps_keras.datasets.sources import ScannedSource, Source
 from caps_keras.errors import InputError, format_names
 from caps_keras.inference.calibration import compute_logits, read_calibration
@@ -24,6 +25,7 @@ class Predictor:
     def scan_source(self, source: Source, **options: Any) -> tuple[ScannedSource, ImageData]:
         """`source`, and its data at the model's size. `options` default to the model's preprocessor."""
         preprocessor = self.model.preprocessor
+        source = reopen_data(source, preprocessor) if isinstance(source, ImageData) else source
         scanned = ScannedSource(source, min_classes=1, **preprocessor.get_read_options() | options)
         return scanned, scanned.open_images(preprocessor.size)
 

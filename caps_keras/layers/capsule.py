@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -75,7 +75,14 @@ class RoutedLayer(keras.layers.Layer):
             **dataclasses.asdict(self.algorithm.config),
             "kernel_initializer": initializer and keras.initializers.serialize(initializer),
             "tuned": self.tuned,
+            "routing_revision": self.algorithm.revision,
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = cls(**{key: value for key, value in config.items() if key != "routing_revision"})
+        layer.algorithm.revision = config.get("routing_revision", 1)
+        return layer
 
 
 @keras.saving.register_keras_serializable("caps_keras")

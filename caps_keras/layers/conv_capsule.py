@@ -72,6 +72,7 @@ class ConvCapsule2D(RoutedLayer):
             mask = self._unfold_grid(ops.ones_like(inputs[..., 0]), 1)[..., 0] > 0
         votes = self._create_votes(self._unfold_grid(grid, input_dim), mask)
         votes.merge_windows = functools.partial(self._merge_windows, rows, columns)
+        votes.input_count = height * width * types / (rows * columns)  # windows share their inputs
         return ops.reshape(self.algorithm.compute_capsules(votes), (-1, rows, columns, *capsule_shape))
 
     def _unfold_grid(self, grid: Tensor, dim: int) -> Tensor:

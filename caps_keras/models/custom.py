@@ -1,6 +1,8 @@
 """Specs for what a user brings to `train`: a builder, a Keras model, or a trained model to fine-tune."""
 
 import dataclasses
+import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import baselines
 from caps_keras import layers, tasks
 from caps_keras.backend.runtime import Shape
+from caps_keras.datasets.decoding import cache
 from caps_keras.errors import InputError
 from caps_keras.layers.logits import Logits
 from caps_keras.models.interface import Classifier
@@ -28,6 +31,15 @@ class CustomSpec(ModelSpec):
 
     def list_options(self) -> set[str]:
         return set()
+
+    def fingerprint_config(self, model: keras.Model) -> str:
+        """Layers' names become indices, since Keras numbers them anew for each model."""
+        text = json.dumps(keras.saving.serialize_keras_object(model.get_config() | {"lineage": None}))
+        text = re.sub(r'(, )?"shared_object_id": \d+', "", text)
+        indices = {
+            name: str(n) for n, name in enumerate(dict.fromkeys(re.findall(r'"name": ("[^"]*")', text)))
+        }
+        return cache.compute_fingerprint(re.sub(r'"[^"]*"', lambda x: indices.get(x[0], x[0]), text))
 
     def create_model(
         self, input_shape: Shape, num_classes: int, multi_label: bool = False, **options: Any

@@ -14,7 +14,7 @@ from caps_keras.layers import BackboneFeatures
 from caps_keras.layers.scaling import PixelRange, PixelScaling
 from caps_keras.models import execution, inputs
 from caps_keras.models.input_pipeline import InputPipelineMixin
-from caps_keras.models.interface import ATTRIBUTES, Classifier
+from caps_keras.models.interface import ATTRIBUTES, RECORDS, Classifier
 
 
 class ImageModel(Classifier, InputPipelineMixin, keras.Model):
@@ -34,7 +34,7 @@ class ImageModel(Classifier, InputPipelineMixin, keras.Model):
     ) -> None:
         images = keras.Input(tuple(image_shape), name="images")
         graph = execution.LayerGraph(images, [PixelRange(name="pixel_range"), *encoder, scores])
-        attributes = {name: kwargs.pop(name) for name in (*ATTRIBUTES, "calibration") if name in kwargs}
+        attributes = {name: kwargs.pop(name) for name in (*ATTRIBUTES, *RECORDS) if name in kwargs}
         super().__init__(inputs=images, outputs=graph.tensors[-1], **kwargs)
         self.encoder, self.first_head_layer = list(encoder), first_head_layer
         self.set_attributes(image_shape, graph.tensors[-1].shape[1], **attributes)

@@ -12,6 +12,8 @@ from caps_keras.datasets.decoding.preprocessor import Preprocessor
 from caps_keras.models.input_pipeline import InputPipelineMixin
 
 ATTRIBUTES = ("image_shape", "class_names", "resize", "multi_label", "pixel_range", "legacy_decoding")
+# Dictionaries that `train` adds.
+RECORDS = ("calibration", "lineage")
 
 
 class FunctionModel(InputPipelineMixin, keras.Model):
@@ -87,17 +89,18 @@ class Classifier(TrainablePart):
         pixel_range: Sequence[float] | None = None,
         calibration: dict[str, Any] | None = None,
         legacy_decoding: bool = False,
+        lineage: dict[str, str] | None = None,
     ) -> None:
         """Set what is saved beside the weights. `Preprocessor` and `Calibration` describe their fields."""
         self.image_shape, self.num_classes = tuple(image_shape), num_classes
         self.class_names = None if class_names is None else tuple(class_names)
         self.resize, self.multi_label, self.calibration = resize, multi_label, calibration
         self.pixel_range: Any = None if pixel_range is None else tuple(pixel_range)
-        self.legacy_decoding = legacy_decoding
+        self.legacy_decoding, self.lineage = legacy_decoding, lineage
 
     def get_attributes(self) -> dict[str, Any]:
-        calibration = self.calibration and dict(self.calibration)
-        return {name: getattr(self, name) for name in ATTRIBUTES} | {"calibration": calibration}
+        records = {name: getattr(self, name) and dict(getattr(self, name)) for name in RECORDS}
+        return {name: getattr(self, name) for name in ATTRIBUTES} | records
 
     @staticmethod
     def migrate_attributes(config: dict[str, Any]) -> dict[str, Any]:

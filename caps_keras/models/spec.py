@@ -90,6 +90,10 @@ class ModelSpec:
         if names:
             raise ValueError(f"{self.name}{qualifier} has no option {', '.join(map(repr, sorted(names)))}.")
 
+    def fingerprint_config(self, model: keras.Model) -> str | None:
+        """What identifies `model`, if the name and the options do not."""
+        return None
+
     def get_backbone_name(self, options: Mapping[str, Any]) -> str | None:
         return self.backbone and options.get("backbone", self.backbone)
 

@@ -16,11 +16,15 @@ X_LABELS = {"rotation": "Rotation (degrees, either way)", "shift": "Shift (% of 
 
 
 def format_verdict(
-    results: pd.DataFrame, is_correct: Mapping[str, np.ndarray], twins: Mapping[str, str]
+    results: pd.DataFrame,
+    is_correct: Mapping[str, np.ndarray],
+    twins: Mapping[str, str],
+    units: np.ndarray | None = None,
 ) -> list[str]:
     """The conclusion, then its evidence.
 
     `is_correct` has a (seeds, test images) mask for each model. `twins` maps softmax twins to their models.
+    `units` are those of `Evaluation`.
     """
     means = results.groupby("model", sort=False).mean(numeric_only=True)
     capsule_name, other_name = (
@@ -28,14 +32,15 @@ def format_verdict(
     )
 
     def describe_difference(first: str, second: str) -> str:
-        difference, margin = estimate_accuracy_difference(is_correct[first], is_correct[second])
+        difference, margin = estimate_accuracy_difference(is_correct[first], is_correct[second], units)
+        low, high = 100 * np.clip([difference - margin, difference + margin], -1, 1)
         return (
             f"{first} reached {means.test_accuracy[first]:.1%} "
             f"and {second} {means.test_accuracy[second]:.1%}, "
-            f"a difference of {100 * difference:+.1f} ± {100 * margin:.1f} points (95% interval)."
+            f"a difference of {100 * difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f})."
         )
 
-    difference, margin = estimate_accuracy_difference(is_correct[capsule_name], is_correct[other_name])
+    difference, margin = estimate_accuracy_difference(is_correct[capsule_name], is_correct[other_name], units)
     if abs(difference) <= margin:
         conclusion = "This test cannot tell which is more accurate."
     elif difference > 0:
@@ -98,7 +103,7 @@ def _create_table(results: pd.DataFrame) -> pd.DataFrame:
     means, accuracies = models.mean(numeric_only=True), models.test_accuracy
     return pd.DataFrame(
         {
-            "Test accuracy": list(map(format_accuracy, means.test_accuracy, means.test_images)),
+            "Test accuracy": list(map(format_accuracy, means.test_accuracy, means.effective_images)),
             "Seeds' range": accuracies.agg(lambda x: f"{100 * x.min():.1f}-{100 * x.max():.1f}"),
             "Balanced accuracy": means.test_balanced_accuracy.map("{:.1%}".format),
             "Weights": means.weights.map("{:,.0f}".format),

@@ -25,6 +25,7 @@ class Evaluation:
         labels: (n,) indices into `class_names`, or multi-hot rows.
         names: (n,) each image's name.
         notes: Which images these are, in sentences.
+        units: (n,) an index shared by the images of one group, sequence or set of copies.
 
     Example:
         `print(caps_keras.evaluate("run", "photos").per_class)`
@@ -36,6 +37,14 @@ class Evaluation:
     names: np.ndarray
     images: Images
     notes: tuple[str, ...] = ()
+    units: np.ndarray | None = None
+
+    @property
+    def unit_indices(self) -> np.ndarray:
+        """`units`, numbered from 0. Without them, each image is its own."""
+        return np.unique(range(len(self.labels)) if self.units is None else self.units, return_inverse=True)[
+            1
+        ]
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -51,13 +60,15 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval of `accuracy`."""
-        return metrics.compute_wilson_interval(self.accuracy, len(self.labels))
+        """The 95% interval of `accuracy`, which counts the independent `units`."""
+        return metrics.compute_wilson_interval(
+            self.accuracy, metrics.count_effective_images(self.is_correct, self.units)
+        )
 
     @property
     def chance_accuracy(self) -> float:
-        """What these predictions would score if they had no relation to the images."""
-        return self.task.compute_chance_accuracy(self.labels, self.scores)
+        """The accuracy of always predicting the commonest label."""
+        return self.task.compute_chance_accuracy(self.labels)
 
     @property
     def balanced_accuracy(self) -> float:
@@ -96,10 +107,13 @@ class Evaluation:
 
     def summary(self) -> str:
         """The accuracy, its interval, chance and the balanced accuracy, in two sentences."""
-        low, high = self.interval
+        (low, high), unit_count = self.interval, self.unit_indices.max() + 1
+        units = f" in {unit_count:,} independent unit{'s' * int(unit_count > 1)}" * bool(
+            unit_count < 0.9 * len(self.labels)
+        )
         return (
             f"{self.task.accuracy_name} {self.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}) on "
-            f"{len(self.labels):,} images, where chance gives {self.chance_accuracy:.1%}. "
+            f"{len(self.labels):,} images{units}, where chance gives {self.chance_accuracy:.1%}. "
             f"Balanced accuracy: {self.balanced_accuracy:.1%}."
         )
 

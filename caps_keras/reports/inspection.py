@@ -12,7 +12,7 @@ from caps_keras.datasets import ImageData, Partition
 from caps_keras.datasets.decoding.lazy import Images
 from caps_keras.datasets.duplicates.clusters import Duplicates
 from caps_keras.datasets.record import PARTS
-from caps_keras.datasets.splitting.partitions import LEFT_OUT
+from caps_keras.datasets.splitting.splitter import LEFT_OUT
 from caps_keras.errors import format_names
 from caps_keras.reports import html
 from caps_keras.tasks import Task

@@ -2,8 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -12,7 +12,9 @@ from caps_keras import datasets
 from caps_keras.datasets import Partition
 from caps_keras.datasets.sources import ScannedSource, Source, validate_output_directory
 from caps_keras.errors import InputError
+from caps_keras.inference import lineage
 from caps_keras.inference.calibration import compute_checksum
+from caps_keras.inference.model_files import Model
 from caps_keras.models import custom, get_spec
 from caps_keras.training.config.defaults import create_recipe, resume_recipe
 from caps_keras.training.config.model_setup import ModelSetup
@@ -28,12 +30,28 @@ type ModelChoice = str | keras.Model | custom.Builder
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainingRequest:
-    """The validated arguments. `data_version` is that of the work in `directory`."""
+    """The validated arguments. `data_version` is that of the work in `directory`.
+
+    `lineages` has what each initial model was trained on, by its name.
+    """
 
     source: ScannedSource
     options: TrainOptions
     directory: RunDirectory
     data_version: int
+    lineages: Mapping[str, lineage.Lineage] = dataclasses.field(default_factory=dict)
+
+    def add_lineage(self, model: ModelChoice, origin: Model | None = None) -> Self:
+        """This request, with what `model` was trained on. `origin` is what it was opened from."""
+        if not isinstance(model, keras.Model):
+            return self
+        added = split_file.read_lineage(model, model if origin is None else origin)
+        return dataclasses.replace(self, lineages={**self.lineages, model.name: added})
+
+    def find_seen_images(self) -> np.ndarray | None:
+        if not (merged := lineage.merge_lineages(self.lineages.values())):
+            return None
+        return lineage.find_seen_images(merged, self.source.thumbnails, self.source.open_thumbnails)
 
     def get_data_settings(self, partition: Partition) -> dict[str, Any]:
         """What identifies the data and its split in `settings.json`."""
@@ -118,7 +136,8 @@ def create_partition(request: TrainingRequest, directory: RunDirectory, need_tes
     need_test = need_test or bool(options.callbacks)  # which may select an epoch on the validation images
     if (stored := request.read_partition(directory)) and ("test" in stored.parts or not need_test):
         return stored
-    return datasets.partition(request.source.thumbnails, options.split, options.seed, need_test)
+    data = request.source.thumbnails
+    return datasets.partition(data, options.split, options.seed, need_test, request.find_seen_images())
 
 
 def create_run_config(
@@ -146,4 +165,9 @@ def create_run_config(
         if recipe.epochs > stored.epochs and not stored.count_remaining_epochs(history):
             recipe = dataclasses.replace(recipe, start_epoch=len(history))
     seed = options.seed if seed is None else seed
-    return RunConfig(setup, split, recipe, seed, directory, label, callbacks=options.callbacks)
+
+    def get_lineage() -> dict[str, str]:
+        own = lineage.create_lineage(request.source.thumbnails.take(train))
+        return lineage.merge_lineages([request.lineages.get(setup.spec.name, {}), own])
+
+    return RunConfig(setup, split, recipe, seed, directory, label, True, options.callbacks, get_lineage)

@@ -122,6 +122,8 @@ def execute_run(
                 validation = Outputs(scores[sample], features[sample]), data.labels[split.held_out[sample]]
             features = score_rows(split.train[_sample_rows(data.strata[split.train])]).features
             model.calibration = fit_calibration(model, features, validation, calibrations).get_config()
+    if is_unfinished and config.get_lineage:
+        model.lineage = config.get_lineage()
     if config.save_model and (is_unfinished or needs_calibration):
         directory.save_model(model)
     if is_unfinished:

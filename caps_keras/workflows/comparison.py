@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 from collections import defaultdict
@@ -17,6 +18,7 @@ from caps_keras import checks, files, spreadsheet
 from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError, format_names
 from caps_keras.inference.robustness import measure_robustness
+from caps_keras.metrics import count_effective_images
 from caps_keras.models import cost, get_spec
 from caps_keras.models.registry import SOFTMAX_VARIANTS
 from caps_keras.reports import comparison
@@ -27,7 +29,7 @@ from caps_keras.training.config.run_config import RunConfig
 from caps_keras.training.options import DEFAULT_COMPARISON
 from caps_keras.training.planning import ModelChoice, TrainingRequest
 from caps_keras.training.storage.migrations import migrate_comparison
-from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.output_directory import check_output_directory, lock_output_directory
 from caps_keras.training.storage.run_directory import BALANCED_ACCURACY, RunDirectory, find_saved_epoch
 from caps_keras.workflows import job
 from caps_keras.workflows.job import TrainedRun
@@ -83,6 +85,7 @@ def compare(
     request = planning.parse_request(source, out, options)
     directory, first_seed = request.directory.path, request.options.seed
     setups = _create_setups(request, models or migrate_comparison(DEFAULT_COMPARISON, request.data_version))
+    request = functools.reduce(TrainingRequest.add_lineage, models or (), request)
     # All runs have the split of the comparison's first seed.
     stored = [run for path in directory.glob("runs/*") if (run := RunDirectory(path)).settings]
     first_run = min(stored, key=lambda run: run.settings["seed"], default=request.directory)
@@ -96,7 +99,12 @@ def compare(
     context.console.print(job.describe_plan(request, partition, configs[::seeds]))
 
     measured, is_chief = _Measurements(), context.devices.is_chief
-    lock = lock_output_directory(directory, {"command": "compare", **request.get_data_settings(partition)})
+    settings = {"command": "compare", **request.get_data_settings(partition)}
+    if is_chief:
+        check_output_directory(directory, settings)
+        for config in configs:
+            job.check_run(request, config, partition)
+    lock = lock_output_directory(directory, settings)
     with lock if is_chief else contextlib.nullcontext(dict[str, Any]()) as record:
         with context.track_progress(configs):
             for config in configs:
@@ -105,9 +113,9 @@ def compare(
         if not is_chief:
             return None
         results, robustness = pd.DataFrame(measured.results), pd.DataFrame(measured.robustness)
-        verdict = comparison.format_verdict(
-            results, {k: np.stack(v) for k, v in measured.is_correct.items()}, SOFTMAX_VARIANTS
-        )
+        is_correct, units = {k: np.stack(v) for k, v in measured.is_correct.items()}, measured.units
+        results["effective_images"] = [count_effective_images(is_correct[x], units) for x in results.model]
+        verdict = comparison.format_verdict(results, is_correct, SOFTMAX_VARIANTS, units)
         environments = [f"Run with {text}." for text in record["environments"]]
         method = [
             *request.source.thumbnails.notes,
@@ -160,6 +168,7 @@ class _Measurements:
         self.robustness: list[dict[str, Any]] = []
         self.is_correct: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self.insides: dict[str, Inside] = {}
+        self.units: np.ndarray | None = None
         self._latency: dict[str, float] = {}
 
     def add_run(self, config: RunConfig, run: TrainedRun, extraction_seconds: float) -> None:
@@ -170,6 +179,7 @@ class _Measurements:
             if getattr(run.model, "decoder", None):
                 self.insides[name] = compute_inside(run.model, test.images, test.labels, test.task)
         self.is_correct[name].append(test.is_correct)
+        self.units = test.units
         self.robustness += [tags | row for row in measure_robustness(run.model, test.images, test.labels)]
         self.results.append(
             {

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,30 @@ from caps_keras.reports.evaluation import Evaluation
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.planning import TrainingRequest, create_run_config
 from caps_keras.training.runner import RunContext, execute_run
-from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.output_directory import (
+    check_output_directory,
+    lock_output_directory,
+    write_record,
+)
 from caps_keras.training.storage.run_directory import RunDirectory
 from caps_keras.training.storage.split_file import write_split
 from caps_keras.workflows import job
 from caps_keras.workflows.job import TrainedRun
 
 
-def list_fold_directories(request: TrainingRequest, fold_count: int) -> list[RunDirectory]:
-    return [RunDirectory(request.directory.path / "runs" / f"fold-{n + 1}") for n in range(fold_count)]
+def list_fold_directories(request: TrainingRequest, fold_count: int | None) -> list[RunDirectory]:
+    """Without `fold_count`, the one run that precedes a refit, which may be an ordinary run so far."""
+    if not fold_count and request.directory.settings.get("command") == "train":
+        return [request.directory]
+    return [RunDirectory(request.directory.path / "runs" / f"fold-{n + 1}") for n in range(fold_count or 1)]
 
 
 def create_partitions(request: TrainingRequest, directories: list[RunDirectory]) -> list[Partition]:
     """A partition for each fold's directory. The folds that have started keep their stored ones."""
     options, is_resumed = request.options, request.directory.settings.get("folds") == len(directories)
     stored: list[Any] = list(itertools.takewhile(bool, map(request.read_partition, directories * is_resumed)))
-    return create_folds(request.source.thumbnails, len(directories), options.split, options.seed, stored)
+    data, is_seen = request.source.thumbnails, request.find_seen_images()
+    return create_folds(data, len(directories), options.split, options.seed, stored, is_seen)
 
 
 def cross_validate(
@@ -58,13 +67,28 @@ def cross_validate(
     final = create_run_config(
         request, setup, whole, final_directory, f"{name}, all images", reported_part="validation"
     )
+    if not final_directory.settings:
+        final = dataclasses.replace(final, recipe=dataclasses.replace(configs[0].recipe, start_epoch=0))
     refit = refit or final_directory.model_file.exists()
     context.console.print(job.describe_plan(request, folds[0], configs[:1]))
     partition, config = (whole, final) if refit else (folds[0], configs[0])
-    settings = {"command": "cross-validate", "model": name, "folds": len(folds)} | request.get_data_settings(
-        partition
-    )
-    with lock_output_directory(directory, settings, ["split"]) as record:
+    settings = {
+        "command": "cross-validate",
+        "model": name,
+        "folds": len(folds),
+        **request.get_data_settings(partition),
+    }
+    # The runs check their own splits. The directory's changes only with its model.
+    split_fingerprint, is_ordinary = settings.pop("split"), configs[0].directory is request.directory
+    check_output_directory(directory, settings, ["command", "folds"] * is_ordinary)
+    for arguments in [*zip(configs, folds, strict=True), *[(final, whole)] * refit]:
+        job.check_run(request, *arguments)
+    if is_ordinary:
+        with job.lock_run(request, configs[0], folds[0]):
+            configs[0] = dataclasses.replace(configs[0], directory=_copy_run(directory))
+    with lock_output_directory(directory, settings, ["command", "folds"] * is_ordinary) as record:
+        for file in [directory / "history.json", directory / "curves.png", *directory.glob("epoch-*.npz")]:
+            file.unlink(missing_ok=True)  # an ordinary run's, which `_copy_run` has kept
         with context.track_progress([*configs, *[final] * refit]):
             evaluations, histories, calibrations = [], [], []
             for fold_config, fold in zip(configs, folds, strict=True):
@@ -78,6 +102,7 @@ def cross_validate(
                 with job.lock_run(request, final, whole):
                     execute_run(final, context, calibrations)
         write_split(directory, request.source.thumbnails, partition)
+        write_record(directory, record | {"settings": record["settings"] | {"split": split_fingerprint}})
         with files.write_atomically(directory / "model.keras") as temporary:
             shutil.copyfile(config.directory.model_file, temporary)
         origin = (
@@ -94,6 +119,17 @@ def cross_validate(
             directory, f"{name} on {request.source.describe()}", curves=None, method=method
         )
     return TrainedRun(directory, open_model(directory), history, evaluation)
+
+
+def _copy_run(directory: Path) -> RunDirectory:
+    """Copy the ordinary run in `directory` to where a refit keeps the run that precedes it."""
+    shutil.copytree(
+        directory,
+        target := directory / "runs" / "fold-1",
+        ignore=shutil.ignore_patterns("runs", ".*"),
+        dirs_exist_ok=True,
+    )
+    return RunDirectory(target)
 
 
 def _merge_parts(folds: list[Partition]) -> Partition:
@@ -122,4 +158,6 @@ def _pool_evaluations(evaluations: list[Evaluation], origin: str) -> Evaluation:
         name: np.concatenate([getattr(x, name) for x in evaluations])
         for name in ("scores", "labels", "names")
     }
+    # Each fold's units are its own: another model scored them.
+    columns["units"] = np.concatenate([x.unit_indices * len(sizes) + n for n, x in enumerate(evaluations)])
     return dataclasses.replace(first, images=images, notes=(note, origin), **columns)

@@ -1,5 +1,6 @@
 """Scoring a model on labelled images."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 from caps_keras import metrics
 from caps_keras.datasets.decoding import cache, lazy
 from caps_keras.datasets.sources import Source, validate_output_directory
+from caps_keras.datasets.splitting.splitter import label_units
+from caps_keras.inference.lineage import find_seen_images
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.reports.evaluation import Evaluation
 from caps_keras.training.storage.output_directory import lock_output_directory
-from caps_keras.training.storage.split_file import hash_images, read_trained_hashes
+from caps_keras.training.storage.split_file import read_lineage
 
 
 def evaluate(
@@ -50,10 +53,19 @@ def evaluate(
     (task, labels), images = predictor.match_labels(data, indices), lazy.take_images(data.images, indices)
     scores, _ = predictor.predict_images(images, task)
     notes = [*data.notes, *([] if part == "all" else [f"These are the source's {part} images."])]
-    if hashes := read_trained_hashes(model):
-        is_trained = np.isin(hash_images(scanned.thumbnails), hashes)[indices]
-        notes += [_describe_leak(is_trained, task.is_correct(labels, scores))] if is_trained.any() else []
-    evaluation = Evaluation(scores, labels, task, data.list_image_names()[indices], images, tuple(notes))
+    thumbnails = (scanned.thumbnails if part == "all" else scanned.open_thumbnails()).take(indices)
+    thumbnails = dataclasses.replace(thumbnails, images=thumbnails.images[:])
+    units = label_units(thumbnails)
+    is_seen = find_seen_images(
+        read_lineage(predictor.model, model),
+        thumbnails,
+        lambda rule: scanned.open_thumbnails(rule).take(indices),
+    )
+    if is_seen.any():
+        notes.append(_describe_leak(is_seen, task.is_correct(labels, scores), units))
+    evaluation = Evaluation(
+        scores, labels, task, data.list_image_names()[indices], images, tuple(notes), units
+    )
     if directory:
         fingerprint = cache.compute_fingerprint(
             (task.class_names, labels.tolist(), task.predict_labels(scores).tolist())
@@ -63,11 +75,12 @@ def evaluate(
     return evaluation
 
 
-def _describe_leak(is_trained: np.ndarray, is_correct: np.ndarray) -> str:
-    if is_trained.all():
-        return "The model was trained on all of these images, so this says nothing about new ones."
-    others = metrics.format_accuracy(is_correct[~is_trained].mean(), (~is_trained).sum())
+def _describe_leak(is_seen: np.ndarray, is_correct: np.ndarray, units: np.ndarray) -> str:
+    if is_seen.all():
+        return "The model was trained on all of these images or their groups, so new ones may score lower."
+    is_correct, units = is_correct[~is_seen], units[~is_seen]
+    accuracy = metrics.format_accuracy(is_correct.mean(), metrics.count_effective_images(is_correct, units))
     return (
-        f"The model was trained on {is_trained.sum():,} of these images, which biases the figure. "
-        f"On the other {(~is_trained).sum():,}, its accuracy is {others}."
+        f"The model was trained on {is_seen.sum():,} of these images or their groups, which biases the "
+        f"figure. On the other {len(units):,}, its accuracy is {accuracy}."
     )

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -13,6 +14,7 @@ from caps_keras.inference.model_files import TRAINED_DIRECTORY, Model, find_mode
 from caps_keras.inference.predictor import Predictor
 
 SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
+MAX_INPUT_SIDE, MAX_ASPECT_RATIO = 8192, 16
 
 
 def export(
@@ -20,7 +22,7 @@ def export(
     out: str | os.PathLike[str] | None = None,
     format: str = "litert",
     quantize: bool = False,
-    input_size: Size | None = None,
+    input_size: int | Size | None = None,
 ) -> Path:
     """Write the graph from images to scores, and beside it the class names, one a line.
 
@@ -29,7 +31,8 @@ def export(
         out: The file to write. By default it is beside the model's.
         format: `"litert"` or `"onnx"`.
         quantize: Store LiteRT's weights in 8 bits.
-        input_size: Take images of this (height, width), and resize them in the graph by the model's rule.
+        input_size: Take images of this side or (height, width), at most 8,192 pixels, and resize them in the
+            graph by the model's rule.
 
     Returns:
         The file's path. Its input is uint8 (n, height, width, channels), and its output (n, classes).
@@ -54,7 +57,11 @@ def export(
         )
     elif (path := Path(out).expanduser()).suffix != SUFFIXES[format] or path.is_dir():
         raise InputError(f"`out` must name a file that ends in {SUFFIXES[format]}, not {out}.")
-    for side in input_size or ():
-        checks.validate_integer("input_size", side)
-    write_export(Predictor(model), path, quantize, input_size)
+    size: Any = None if input_size is None else checks.validate_sizes("input_size", input_size, 2)
+    if size and (max(size) > MAX_INPUT_SIDE or max(size) > MAX_ASPECT_RATIO * min(size)):
+        raise InputError(
+            f"`input_size` may have sides of at most {MAX_INPUT_SIDE:,} pixels, in a ratio of at most "
+            f"{MAX_ASPECT_RATIO} to 1, not {input_size}."
+        )
+    write_export(Predictor(model), path, quantize, size)
     return path

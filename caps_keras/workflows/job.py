@@ -11,18 +11,20 @@ import pandas as pd
 
 from caps_keras import spreadsheet, tasks
 from caps_keras.datasets import Partition
+from caps_keras.datasets.splitting.splitter import label_units
 from caps_keras.inference.predictor import Predictor
 from caps_keras.progress import create_console
 from caps_keras.reports import figures
 from caps_keras.reports.curves import plot_training_curves
 from caps_keras.reports.evaluation import Evaluation
 from caps_keras.reports.inspection import Inspection
+from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig
 from caps_keras.training.engine.devices import Devices, get_all_devices
 from caps_keras.training.engine.hardware import format_device_message
 from caps_keras.training.planning import TrainingRequest
 from caps_keras.training.runner import RunContext, execute_run
-from caps_keras.training.storage.output_directory import lock_output_directory
+from caps_keras.training.storage.output_directory import check_output_directory, lock_output_directory
 from caps_keras.training.storage.run_directory import find_saved_epoch
 from caps_keras.training.storage.split_file import write_split
 
@@ -63,14 +65,33 @@ def describe_plan(request: TrainingRequest, partition: Partition, configs: Seque
     return "\n".join([*inspection.summarize(), *(config.describe() for config in configs)])
 
 
+def check_run(request: TrainingRequest, config: RunConfig, partition: Partition) -> None:
+    """Raise the `InputError` that `lock_run` would, so that a command with several runs changes nothing."""
+    check_output_directory(config.directory.path, *_get_settings(request, config, partition))
+
+
 @contextlib.contextmanager
 def lock_run(request: TrainingRequest, config: RunConfig, partition: Partition) -> Iterator[dict[str, Any]]:
     """Lock the run's directory, write its settings and its split, and yield its record."""
-    setup, directory, data = config.setup, config.directory, request.source.thumbnails
+    directory, data = config.directory, request.source.thumbnails
+    facts: dict[str, Any] = {"source": request.source.location, "notes": (*data.notes, *partition.method)}
+    with lock_output_directory(directory.path, *_get_settings(request, config, partition), **facts) as record:
+        write_split(directory.path, data, partition)
+        if (kept := config.recipe.trim_history(history := directory.read_history())) is not history:
+            directory.commit_history(kept)
+        yield record
+
+
+def _get_settings(
+    request: TrainingRequest, config: RunConfig, partition: Partition
+) -> tuple[dict[str, Any], list[str]]:
+    """What identifies the run, and the keys in which it may differ from the stored one."""
+    setup, stored = config.setup, config.directory.settings
     settings = {
         "command": "train",
         "model": setup.spec.name,
         "model options": setup.options,
+        "model configuration": setup.config_fingerprint,
         "backbone weights": setup.backbone_fingerprint,
         "initial weights": setup.initial_checksum,
         "size": setup.data.image_shape,
@@ -78,13 +99,12 @@ def lock_run(request: TrainingRequest, config: RunConfig, partition: Partition) 
         **dataclasses.asdict(config.recipe),
         **request.get_data_settings(partition),
     }
-    is_continued = config.recipe.start_epoch > directory.settings.get("start_epoch", 0)
-    facts: dict[str, Any] = {"source": request.source.location, "notes": (*data.notes, *partition.method)}
-    with lock_output_directory(
-        directory.path, settings, ("epochs", "start_epoch") * is_continued, **facts
-    ) as record:
-        write_split(directory.path, data, partition)
-        yield record
+    replaced_keys = [] if "model configuration" in stored else ["model configuration"]  # before format 3
+    if stored.get("command") == "train" and config.recipe.can_replace(
+        Recipe.from_settings(stored), config.directory.read_history()
+    ):
+        replaced_keys += ["epochs", "start_epoch"]
+    return settings, replaced_keys
 
 
 def record_run(
@@ -112,6 +132,9 @@ def record_run(
             config.setup.data.list_image_names()[indices],
             data.images,
             (f"These are the {part} images. {note}",),
+            label_units(request.source.thumbnails.take(indices))
+            if partition.units is None
+            else partition.units[indices],
         )
         curves = plot_training_curves(history, epoch, name, caption := request.source.describe())
         spreadsheet.write_csv(history, path / "history.csv")

@@ -17,7 +17,7 @@ from caps_keras.datasets import ImageData, Preprocessor
 from caps_keras.datasets.decoding import lazy, video
 from caps_keras.datasets.options import PixelRange, ReadOptions
 from caps_keras.datasets.readers.listing import find_images
-from caps_keras.datasets.readers.memory import is_image_list
+from caps_keras.datasets.readers.memory import is_image_list, reopen_data
 from caps_keras.errors import InputError, format_names
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
@@ -130,7 +130,11 @@ def _list_inputs(inputs: Inputs) -> Any:
 
 
 def _read_memory(preprocessor: Preprocessor, images: Any) -> Iterator[Item]:
-    source = images if isinstance(images, ImageData) else (images, np.zeros(len(images), int))
+    source = (
+        reopen_data(images, preprocessor)
+        if isinstance(images, ImageData)
+        else (images, np.zeros(len(images), int))
+    )
     data = datasets.stream(source, preprocessor.size, min_classes=1, **preprocessor.get_read_options())
     pixels = itertools.chain.from_iterable(lazy.iterate_chunks(data.images))
     return zip(data.list_image_names(), itertools.repeat(None), pixels)

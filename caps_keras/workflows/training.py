@@ -4,10 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-import numpy as np
-
 from caps_keras import checks
-from caps_keras.datasets import Partition
 from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError
 from caps_keras.inference.model_files import Model, open_model
@@ -17,7 +14,6 @@ from caps_keras.training.config import selection
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.options import AUTO, TrainOptions
 from caps_keras.training.planning import ModelChoice, TrainingRequest
-from caps_keras.training.storage.split_file import hash_images, read_trained_hashes
 from caps_keras.workflows import cross_validation, job
 from caps_keras.workflows.job import TrainedRun
 
@@ -64,10 +60,11 @@ def train(
     if folds is not None:
         checks.validate_integer("folds", folds, minimum=2)
     request = planning.parse_request(source, out, options)
+    request = request.add_lineage(model, from_model)
     if folds and request.options.callbacks:
         raise InputError("`callbacks` could select an epoch on the images that score a fold. Omit `folds`.")
     directories = (
-        cross_validation.list_fold_directories(request, folds or 1) if folds or refit else [request.directory]
+        cross_validation.list_fold_directories(request, folds) if folds or refit else [request.directory]
     )
     if model == AUTO:
         model, reason, request = _select_model(request, directories[0].settings)
@@ -80,9 +77,6 @@ def train(
             if folds
             else [planning.create_partition(request, directories[0])]
         )
-    if hashes := [] if from_model is None else read_trained_hashes(from_model):
-        is_trained = np.isin(hash_images(request.source.thumbnails), hashes)
-        partitions = [_move_to_training(partition, is_trained) for partition in partitions]
     run: TrainedRun | None
     if folds or refit:
         run = cross_validation.cross_validate(request, setup, partitions, directories, refit, context)
@@ -117,20 +111,3 @@ def _reject_unused_options(options: TrainOptions, setup: ModelSetup) -> None:
         raise InputError(
             f"{setup.spec.name} has no backbone, so it does not accept `weights`. Choose another `model`."
         )
-
-
-def _move_to_training(partition: Partition, is_trained: np.ndarray) -> Partition:
-    """Images that the initial model was trained on cannot be held out."""
-    is_moved = is_trained & np.isin(partition.parts, ["validation", "test"])
-    if not is_moved.any():
-        return partition
-    parts = np.where(is_moved, "train", partition.parts)
-    if "validation" not in parts:
-        raise InputError(
-            "The model of `from_model` was trained on all the validation images. Add new images, "
-            "or pass the `seed` and `split` of its run."
-        )
-    note = (
-        f"The initial model was trained on {is_moved.sum():,} of the held-out images, which moved to train."
-    )
-    return dataclasses.replace(partition, parts=parts, method=(*partition.method, note))

@@ -53,7 +53,10 @@ def test_class_directories_are_read_in_frame_order(tmp_path):
         [0, 1, 2],
     )
     assert data.image_shape == (8, 5, 3)
-    assert "1 unlabelled images, such as wrap/stray.png" in data.notes[0] and "notes.txt" in data.notes[1]
+    assert (
+        "1 unlabelled or unlisted images, such as wrap/stray.png" in data.notes[0]
+        and "notes.txt" in data.notes[1]
+    )
 
 
 def test_train_and_test_directories_are_parts_but_classes_of_those_names_are_not(tmp_path):

@@ -194,7 +194,7 @@ def test_a_convolution_routes_each_window(routing, size, strides, padding):
         kernel, *betas = layer.get_weights()
         children = list_windows(np.arange(grid.size // 3).reshape(*grid.shape[:4], 1))[..., 0].astype(int)
         votes, activations = np.einsum("wid,ijde->wije", windows, kernel), np.linalg.norm(windows, axis=-1)
-        expected = routing_oracle.route_by_em(votes, activations, *betas, children)[0]
+        expected = routing_oracle.route_by_em(votes, activations, *betas, children, u.size // 3)[0]
     else:
         expected = compute_expected(layer, routing, windows)[0]
     assert_close(layer(u), expected.reshape(layer.compute_output_shape(u.shape)), 5e-4)
@@ -230,6 +230,35 @@ def test_a_stack_trains_in_mixed_precision_and_saves(routing, fashion, tmp_path)
     assert scores.dtype == np.float32 and np.mean(scores.argmax(-1) == labels) >= 0.8
     model.save(tmp_path / "model.keras")
     assert_close(keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(images), scores)
+
+
+@uncompiled
+@each_sharing
+@each_routing
+@pytest.mark.parametrize("rank", [1, 2])
+def test_each_routing_learns_with_default_arguments(routing, share_weights, rank, fashion):
+    indices = np.flatnonzero(np.isin(fashion.labels, [0, 1, 7, 8]))[:320]
+    x, labels = (
+        fashion.images[indices] / np.float32(255),
+        np.unique(fashion.labels[indices], return_inverse=True)[1],
+    )
+    if rank == 1:  # four frequencies, at random phases
+        phases = np.random.default_rng(0).uniform(0, 7, (len(labels), 1))
+        x = np.sin(np.outer(labels + 1, np.arange(64)) / 4 + phases)[..., None].astype("float32")
+    convolution = keras.layers.Conv2D if rank == 2 else keras.layers.Conv1D
+    model = keras.Sequential(
+        [
+            keras.Input(x.shape[1:]),
+            convolution(16, 5, 2, activation="relu"),
+            convolution(32, 4, 2),
+            layers.PrimaryCapsules(8, keep_positions=share_weights),
+            layers.CapsuleLayer(4, 16, routing=routing, share_weights=share_weights),
+            layers.Length(),
+        ]
+    )
+    model.compile("adam", MarginLoss())
+    model.fit(x[:256], labels[:256], batch_size=16, epochs=8, verbose=0)
+    assert np.mean(model.predict_on_batch(x[256:]).argmax(-1) == labels[256:]) >= 0.7
 
 
 @pytest.mark.parametrize(

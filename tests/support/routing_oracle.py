@@ -40,10 +40,11 @@ def route_by_inverted_attention(votes, gamma, beta, readout, bias):
     return expit(p @ readout + bias)[:, None] * p / np.linalg.norm(p, axis=-1, keepdims=True), r
 
 
-def route_by_em(votes, activations, beta_a, beta_u, children=None):
+def route_by_em(votes, activations, beta_a, beta_u, children=None, input_count=None):
     """On windows: `votes` (w, i, j, e), and `children` (w, i) identifies each input across the windows."""
     children = np.arange(activations.size).reshape(activations.shape) if children is None else children
     likelihood = np.ones(votes.shape[:3])
+    data_per_output = (input_count or activations.size) / (votes.shape[0] * votes.shape[2])
     for t in (1, 2, 3):
         totals = np.bincount(children.ravel(), likelihood.sum(-1).ravel())
         assignments = likelihood / totals[children][..., None]
@@ -51,7 +52,7 @@ def route_by_em(votes, activations, beta_a, beta_u, children=None):
         amount = r.sum(1)
         mu = (r * votes).sum(1) / (amount + 1e-6)
         variance = (r * (votes - mu[:, None]) ** 2).sum(1) / (amount + 1e-6) + 0.01
-        cost = (beta_u + np.log(np.sqrt(variance))) * amount / amount.mean(1, keepdims=True)
+        cost = (beta_u + np.log(np.sqrt(variance))) * amount / data_per_output
         a = expit(4 * t / 3 * (beta_a - cost.mean(-1, keepdims=True)))
         densities = np.exp(-((votes - mu[:, None]) ** 2) / (2 * variance[:, None]))
         likelihood = a[:, None, :, 0] * np.prod(densities / np.sqrt(2 * np.pi * variance[:, None]), axis=-1)

@@ -1,19 +1,26 @@
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 from PIL import Image
 
 
-def write_video(path, frames, rate=10, codec="libx264", rotation=0):
-    """`frames` are RGB arrays. `rotation` is what a phone states for the display, anticlockwise."""
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            codec, Fraction(rate), {"qmax": "3"} if codec == "mjpeg" else {"crf": "12", "g": "20"}
+def write_video(
+    path, frames, rate=10, codec="libx264", rotation=0, mirror=False, aspect_ratio=1, interval=20
+):
+    """`frames` are RGB arrays. A player turns them anticlockwise by `rotation`, and then mirrors them."""
+    with av.open(
+        str(path), "w", options={"movflags": "faststart"} if Path(path).suffix == ".mp4" else {}
+    ) as container:
+        options = (
+            {"qmax": "3"} if codec == "mjpeg" else {"crf": "12", "g": str(interval), "sc_threshold": "0"}
         )
+        stream = container.add_stream(codec, Fraction(rate), options)
         stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream.cctx.sample_aspect_ratio = Fraction(aspect_ratio)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         for index, frame in enumerate(frames):
             if not index:
                 stream.cctx.height, stream.cctx.width, _ = frame.shape

@@ -122,4 +122,4 @@ def test_from_keeps_the_features_and_never_scores_trained_images(fashion, data, 
         other.model.trainable_weights[0].numpy(), first.model.trainable_weights[0].numpy(), atol=1e-5
     )
     reseeded = caps_keras.train(data, "reseeded", from_model="first", seed=1, **frozen)
-    assert set(reseeded.evaluation.names) < set(first.evaluation.names)
+    assert set(reseeded.evaluation.names) <= set(first.evaluation.names)

@@ -15,7 +15,7 @@ from caps_keras.datasets.decoding.lazy import Images, LazyImages, from_npy, iter
 from caps_keras.errors import InputError
 
 # Increment whenever decoding or resizing changes.
-VERSION = 2
+VERSION = 3
 READ_ERRORS = (OSError, ValueError, EOFError)
 
 

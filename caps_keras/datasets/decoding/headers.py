@@ -70,7 +70,7 @@ def select_preprocessing(paths: Sequence[Path], options: ReadOptions) -> tuple[s
     # Legacy decoding divides 16-bit values by 257.
     if options.legacy_decoding and all(not e.is_float and e.is_within(pixels.WORD_RANGE) for e in extrema):
         return resize, None
-    pixel_range = pixels.select_pixel_range(extrema)
+    pixel_range = pixels.select_pixel_range(extrema, options.legacy_range)
     return resize, None if extrema[0].is_float and pixel_range == pixels.UNIT_RANGE else pixel_range
 
 

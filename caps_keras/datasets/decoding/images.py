@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import mimetypes
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -54,6 +55,10 @@ def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
         with _open_file(path) as file:
             yield file
     except UnidentifiedImageError as error:
+        if not Path(path).stat().st_size:
+            raise InputError(f"Cannot read the image {path}: the file is empty.") from error
+        if (mimetypes.guess_type(path)[0] or "").startswith("audio/"):
+            raise InputError(f"Cannot read the image {path}: it is a sound file.") from error
         raise InputError(
             f"Cannot read the image {path}: it is corrupt, or its format or pixel type is not supported."
         ) from error

@@ -11,6 +11,8 @@ UNIT_RANGE, BYTE_RANGE, WORD_RANGE = (0.0, 1.0), (0.0, 255.0), (0.0, 65535.0)
 STANDARD_RANGES = (UNIT_RANGE, (-1.0, 1.0), *((0.0, 2.0**bits - 1) for bits in (8, 10, 12, 14, 16)))
 # The relative amount by which floats may exceed a standard range, and the fraction of it that data must span.
 OVERSHOOT, MIN_SPAN = 0.02, 1 / 16
+# The same fraction for a range of more than 8 bits, which is only a guess at the sensor's.
+MIN_DEEP_SPAN = 3 / 4
 
 
 class Extrema(NamedTuple):
@@ -31,13 +33,13 @@ def compute_extrema(values: np.ndarray) -> Extrema:
     return extrema
 
 
-def select_pixel_range(extrema: Sequence[Extrema]) -> PixelRange:
+def select_pixel_range(extrema: Sequence[Extrema], is_legacy: bool = False) -> PixelRange:
     """The narrowest standard range that holds the values, or their own range if that would lose contrast."""
     lows, highs, is_float = zip(*extrema, strict=True)
     total = Extrema(min(lows), max(highs), any(is_float))
     span = total.high - total.low
     for low, high in filter(total.is_within, STANDARD_RANGES):
-        if span == 0 or span >= MIN_SPAN * (high - low):
+        if span == 0 or span >= (MIN_SPAN if is_legacy or high <= 255 else MIN_DEEP_SPAN) * (high - low):
             return low, high
     return total.low, total.low + 1 if span == 0 else total.high
 

@@ -87,7 +87,7 @@ class Preprocessor:
         """The matrix (input side, output side) that resizes an image of `input_size` along `axis`, 0 or 1."""
         size = self.size or input_size
         source, target, ratios = input_size[axis], size[axis], np.divide(size, input_size)
-        length = round(source * ratios.min()) if self.resize == "pad" else target
+        length = max(1, round(source * ratios.min())) if self.resize == "pad" else target
         margin = max(0, source - target / ratios.max()) / 2 if self.resize == "crop" else 0
         identity, box = Image.fromarray(np.eye(source, dtype="float32")), (margin, 0, source - margin, source)
         matrix = identity.resize((length, source), Image.Resampling.BILINEAR, box)

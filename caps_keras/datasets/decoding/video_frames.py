@@ -43,7 +43,15 @@ def expand_videos(data: ImageData, fps: float | None) -> ImageData:
     return dataclasses.replace(frames, times=np.concatenate(times), notes=(*data.notes, note))
 
 
-def open_frames(data: ImageData, preprocessor: Preprocessor, origin: object) -> lazy.LazyImages:
+def open_images(data: ImageData, preprocessor: Preprocessor, origin: object) -> ImageData:
+    """`data` with the images of its `paths`. `origin` identifies them in the cache."""
+    assert data.paths is not None
+    if data.times is not None and not np.isnan(data.times).all():
+        return dataclasses.replace(data, images=_open_frames(data, preprocessor, origin))
+    return dataclasses.replace(data, images=preprocessor.open_files(data.paths.tolist(), origin))
+
+
+def _open_frames(data: ImageData, preprocessor: Preprocessor, origin: object) -> lazy.LazyImages:
     """The images of `data`, some of which are frames."""
     paths, times = data.paths, data.times
     assert paths is not None and times is not None
@@ -68,6 +76,8 @@ def open_frames(data: ImageData, preprocessor: Preprocessor, origin: object) -> 
 
 
 def _sample_times(path: Path, fps: float | None) -> list[float]:
-    duration = video.measure_duration(path)
-    interval = 1 / fps if fps else max(1 / DEFAULT_FPS, duration / (MAX_DEFAULT_FRAMES - 1))
+    duration = max(times := video.list_frame_times(path))
+    interval = max(1 / DEFAULT_FPS, duration / (MAX_DEFAULT_FRAMES - 1))
+    if fps:  # a higher rate than the video's own would only repeat frames
+        interval = max(1 / fps, duration / max(1, len(times) - 1))
     return list(np.arange(0, duration + video.TIME_TOLERANCE, interval))

@@ -9,6 +9,9 @@ from caps_keras.datasets.duplicates.thumbnails import PLANE_SIZE, resample_plane
 MARGIN, RADIUS = 4, 14.5
 CENTRE = (PLANE_SIZE - 1) / 2
 BATCH_SIZE = 128
+# Gradients below this fraction of the largest are background, and noise if above MIN_NOISE grey levels.
+BACKGROUND_LEVEL, MIN_NOISE = 0.15, 0.1
+MIN_BACKGROUND_FRACTION, MIN_AGREEMENT = 0.75, 0.5
 
 
 def build_grid(window: slice) -> np.ndarray:
@@ -38,12 +41,13 @@ def align_pairs(
     The planes are blurred by `sigma` and compared at every `stride`-th pixel.
 
     Returns:
-        The warps, and each pair's error: 1 minus the correlation of the aligned planes' gradients.
+        The warps; each pair's error, which is 1 minus the correlation of the aligned planes' gradients; and
+        whether it shows one small object on two draws of noise.
     """
     if not len(warps):
-        return [warps, np.empty(0)]
+        return [warps, np.empty(0), np.empty(0, bool)]
 
-    def align_rows(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def align_rows(rows: slice) -> tuple[np.ndarray, ...]:
         first, second = resample_planes(planes[pairs[:, rows]].astype("float32"), PLANE_SIZE, sigma)
         return _align_batch(first, second, warps[rows].astype("float32"), stride, step_count)
 
@@ -52,7 +56,7 @@ def align_pairs(
 
 def _align_batch(
     sources: np.ndarray, planes: np.ndarray, warps: np.ndarray, stride: int, step_count: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
     before, window, after = (
         slice(MARGIN + stride // 2 + shift, PLANE_SIZE - MARGIN + shift, stride) for shift in (-1, 0, 1)
     )
@@ -80,7 +84,19 @@ def _align_batch(
     norms = np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))
     scale = np.abs(warps[:, 0, 0] * warps[:, 1, 1] - warps[:, 0, 1] * warps[:, 1, 0])
     is_valid = (is_inside.mean((1, 2)) > 0.55) & (scale > 0.4) & (scale < 2.5)
-    return warps, np.where(is_valid, 1 - np.vecdot(first, second) / (norms + 1e-3), 1)
+    errors = np.where(is_valid, 1 - np.vecdot(first, second) / (norms + 1e-3), 1)
+    return warps, errors, _has_independent_noise(first, second) if stride == 1 else np.zeros(count, bool)
+
+
+def _has_independent_noise(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    magnitudes = np.maximum(np.abs(first), np.abs(second))
+    is_background = magnitudes < BACKGROUND_LEVEL * magnitudes.max(1, keepdims=True)
+    first, second, counts = first * is_background, second * is_background, is_background.sum(1)
+    # Signs give the faint noise the same weight as the flanks of the object's edges.
+    is_noise = np.minimum(np.abs(first), np.abs(second)) > MIN_NOISE
+    agreement = (np.sign(first * second) * is_noise).sum(1) / is_noise.sum(1).clip(1)
+    is_small_object = counts > MIN_BACKGROUND_FRACTION * first.shape[1]
+    return np.asarray(is_small_object & (is_noise.sum(1) > counts / 4) & (agreement < MIN_AGREEMENT))
 
 
 def _compute_gradients(values: np.ndarray, is_inside: np.ndarray) -> np.ndarray:

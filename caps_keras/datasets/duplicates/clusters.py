@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from caps_keras.datasets.decoding import lazy
 from caps_keras.datasets.duplicates.batches import map_batches
-from caps_keras.datasets.duplicates.copies import find_copy_pairs
+from caps_keras.datasets.duplicates.copies import find_copies
 from caps_keras.datasets.duplicates.descriptors import compute_descriptors, fit_projection
 from caps_keras.datasets.duplicates.frames import find_frame_pairs
 from caps_keras.datasets.duplicates.neighbours import label_components
@@ -22,8 +22,8 @@ from caps_keras.datasets.duplicates.thumbnails import (
 from caps_keras.datasets.record import ImageData
 from caps_keras.datasets.splitting.splits import group_by_class
 
-# More distinct images than this, joined by copy pairs, are a chain whose ends need not be alike.
-MAX_COPY_COUNT = 16
+# A smaller cluster that only close pairs link, such as two photos of one product, is not called a sequence.
+MIN_SEQUENCE_SIZE = 24
 PROJECTION_SAMPLE_SIZE = 768
 
 
@@ -39,7 +39,6 @@ class Duplicates:
         copy_pairs: (2, m) indices of near copies. One image stands for all with the same hash.
         hashes: (n,) `hash_images` of the images.
         positions: (n,) each image's distance from one end of its cluster, along the links in it.
-        colours: (n, k) each image's colours on a 4x4 grid.
     """
 
     clusters: np.ndarray
@@ -49,7 +48,6 @@ class Duplicates:
     copy_pairs: np.ndarray
     hashes: np.ndarray
     positions: np.ndarray
-    colours: np.ndarray
 
 
 def hash_images(images: lazy.Images) -> np.ndarray:
@@ -63,19 +61,20 @@ def hash_images(images: lazy.Images) -> np.ndarray:
 def find_duplicates(data: ImageData) -> Duplicates:
     """Cluster the images of `data` by content. They should be about 32x32 pixels."""
     # Each distinct image is processed once, in hash order, so that the source's order has no effect.
-    hashes, strata = hash_images(data.images), data.strata
+    hashes, strata = hash_images(data.images), data.split_strata
     order = np.lexsort((strata, hashes))
     distinct_hashes, first = np.unique(hashes[order], return_index=True)
     distinct, ranks = order[first], np.searchsorted(distinct_hashes, hashes)
     # The matrices are small, so threads are faster over batches than inside BLAS.
     with threadpool_limits(1, "blas"):
-        grey, thumbnails, colours, descriptors = _describe_images(data.images, distinct)
-        copy_pairs = find_copy_pairs(grey, thumbnails, descriptors, strata[distinct])
-        copy_sets = _label_copy_sets(len(distinct), copy_pairs)
-        frame_pairs = find_frame_pairs(thumbnails, strata[distinct], copy_sets)
-    pairs = np.hstack([copy_pairs, frame_pairs])
+        grey, thumbnails, descriptors = _describe_images(data.images, distinct)
+        copy_pairs, copy_sets, scene_pairs = find_copies(grey, thumbnails, descriptors, strata[distinct])
+        frame_pairs, close_pairs = find_frame_pairs(thumbnails, strata[distinct], copy_sets)
+    frame_pairs = np.hstack([frame_pairs, scene_pairs, ranks[_link_video_frames(data)]])
+    pairs = np.hstack([copy_pairs, frame_pairs, close_pairs])
     clusters = label_components(len(distinct), pairs)
     kinds = np.where(np.bincount(clusters[ranks]) > 1, "copies", "single")
+    kinds[np.bincount(clusters[np.unique(copy_sets, return_index=True)[1]]) >= MIN_SEQUENCE_SIZE] = "frames"
     kinds[clusters[frame_pairs[0]]] = "frames"
     return Duplicates(
         clusters=clusters[ranks],
@@ -85,29 +84,28 @@ def find_duplicates(data: ImageData) -> Duplicates:
         copy_pairs=distinct[copy_pairs],
         hashes=hashes,
         positions=_compute_positions(thumbnails, pairs, clusters)[ranks],
-        colours=colours[ranks],
     )
 
 
+def _link_video_frames(data: ImageData) -> np.ndarray:
+    """Index pairs (2, n) of consecutive frames of one video file."""
+    if data.times is None or data.paths is None:
+        return np.empty((2, 0), int)
+    order = np.lexsort((data.times, data.paths.astype(str)))
+    return np.stack([order[:-1], order[1:]])[:, data.paths[order[:-1]] == data.paths[order[1:]]]
+
+
 def _describe_images(images: lazy.Images, indices: np.ndarray) -> list[np.ndarray]:
-    """The grey plane, thumbnail, coarse colours and descriptors of `images[indices]`."""
+    """The grey plane, thumbnail and descriptors of `images[indices]`."""
     sample = extract_planes(images[indices[:PROJECTION_SAMPLE_SIZE]])
     projection = fit_projection(np.resize(sample, (max(256, len(sample)), *sample.shape[1:])))
 
     def describe_batch(rows: slice) -> tuple[np.ndarray, ...]:
         planes = extract_planes(images[indices[rows]])
-        colours = resample_planes(planes, 4, 4).reshape(len(planes), -1)
-        pixels = planes.mean(1), resample_planes(planes, THUMBNAIL_SIZE, 1.2), colours
+        pixels = planes.mean(1), resample_planes(planes, THUMBNAIL_SIZE, 1.2)
         return *(np.rint(x).astype("uint8") for x in pixels), compute_descriptors(planes, projection)
 
     return map_batches(describe_batch, len(indices), 256)
-
-
-def _label_copy_sets(image_count: int, copy_pairs: np.ndarray) -> np.ndarray:
-    """Connected components of `copy_pairs`, except that each image of an oversized one is its own set."""
-    components = label_components(image_count, copy_pairs)
-    is_small = np.bincount(components)[components[copy_pairs[0]]] <= MAX_COPY_COUNT
-    return label_components(image_count, copy_pairs[:, is_small])
 
 
 def _find_conflicts(copy_sets: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:

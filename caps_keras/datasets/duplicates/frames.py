@@ -19,30 +19,36 @@ STATIC_RATIO = 0.08
 # In a video, a frame is linked to its first LINK_COUNT neighbours within LINK_RATIO of its radius, and to
 # all within SCENE_RATIO of the diameter. In any other class, to those within BURST_RATIO of both radii.
 LINK_COUNT, LINK_RATIO, SCENE_RATIO, BURST_RATIO = 3, 0.7, 0.15, 0.25
+# Where copies alone make a class look like a video, only the first neighbours within this are linked.
+NEAREST_RATIO = 0.45
 # Frames of a fixed camera overlap in this fraction of their pixels. The other limits are in grey levels.
 MIN_OVERLAP, MIN_EDGE, MAX_NOISE = 0.5, 10, 2
 
 
-def find_frame_pairs(thumbnails: np.ndarray, strata: np.ndarray, copy_sets: np.ndarray) -> np.ndarray:
-    """Index pairs (2, n) of neighbouring frames. Both images of a pair are in the same stratum."""
-    pairs, candidates = [np.empty((2, 0), int)], []
+def find_frame_pairs(
+    thumbnails: np.ndarray, strata: np.ndarray, copy_sets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Index pairs (2, n) within strata: neighbouring frames of videos, and close pairs in any stratum."""
+    frame_pairs, close_pairs, candidates = [np.empty((2, 0), int)], [np.empty((2, 0), int)], []
     for members in group_by_class(strata):
+        originals = members[np.sort(np.unique(copy_sets[members], return_index=True)[1])]
         if len(members) < MIN_IMAGE_COUNT:
             continue
         graph = _NeighbourGraph(thumbnails, members)
-        pairs += [graph.link_bursts(), graph.link_backgrounds()]
-        originals = members[np.sort(np.unique(copy_sets[members], return_index=True)[1])]
-        if graph.ratio < VIDEO_RATIO + RATIO_MARGIN and len(originals) >= MIN_IMAGE_COUNT:
+        frame_pairs.append(graph.link_backgrounds())
+        if graph.ratio < VIDEO_RATIO and 2 * len(originals) < len(members):
+            close_pairs.append(graph.link_nearest())
+        if len(originals) >= MIN_IMAGE_COUNT:
             deduplicated = _NeighbourGraph(thumbnails, originals) if len(originals) < len(members) else graph
-            if deduplicated.ratio < DEDUPLICATED_VIDEO_RATIO:
-                candidates.append((graph, deduplicated))
+            close_pairs.append(deduplicated.link_bursts())
+            candidates += [(graph, deduplicated)] * bool(deduplicated.ratio < DEDUPLICATED_VIDEO_RATIO)
     frame_count = sum(len(graph.members) for graph, _ in candidates if graph.ratio < VIDEO_RATIO)
-    max_ratio = VIDEO_RATIO + (RATIO_MARGIN if 2 * frame_count > len(strata) else -RATIO_MARGIN)
+    is_video = 2 * frame_count > len(strata)
     for graphs in candidates:
-        if graphs[0].ratio < max_ratio:
-            pairs += [graph.link_video() for graph in dict.fromkeys(graphs)]
-    first, second = np.hstack(pairs)
-    return np.stack([first, second])[:, copy_sets[first] != copy_sets[second]]
+        if graphs[0].ratio < VIDEO_RATIO + RATIO_MARGIN if is_video else graphs[0].is_certainly_video():
+            frame_pairs += [graph.link_video() for graph in dict.fromkeys(graphs)]
+    first, second = pairs = np.hstack(frame_pairs)
+    return pairs[:, copy_sets[first] != copy_sets[second]], np.hstack(close_pairs)
 
 
 class _NeighbourGraph:
@@ -69,6 +75,16 @@ class _NeighbourGraph:
         ranks = differences.reshape(self.indices.shape).argsort(1, kind="stable").argsort(1)
         is_near = (ranks < LINK_COUNT) & (self.distances < LINK_RATIO * self.radii[:, None])
         return self._list_pairs((ranks == 0) | is_near | (self.distances < SCENE_RATIO * self.diameter))
+
+    def is_certainly_video(self) -> bool:
+        """A small class of simple shapes has a low ratio too, but its neighbours share no exact pixels."""
+        pairs = self._list_pairs(np.indices(self.indices.shape)[1] == 0)
+        has_evidence = self.scale == 1 or np.median(self._compute_overlaps(pairs)) > MIN_OVERLAP / 2
+        return bool(self.ratio < VIDEO_RATIO - RATIO_MARGIN and has_evidence)
+
+    def link_nearest(self) -> np.ndarray:
+        is_first = np.arange(self.indices.shape[1]) < LINK_COUNT
+        return self._list_pairs(is_first & (self.distances < NEAREST_RATIO * self.radii[:, None]))
 
     def link_bursts(self) -> np.ndarray:
         radii = np.minimum(self.radii[:, None], self.radii[self.indices])

@@ -23,7 +23,7 @@ def extract_planes(images: np.ndarray) -> np.ndarray:
 def resample_planes(planes: np.ndarray, size: int, sigma: float, margin: int = 0) -> np.ndarray:
     """Square `planes` less a `margin`, blurred by `sigma` input pixels and sampled at `size` x `size`."""
     length = planes.shape[-1]
-    matrix = _build_resampling_matrix(length, margin, length - margin, size, sigma)
+    matrix = build_resampling_matrix(length, margin, length - margin, size, sigma)
     return np.asarray(matrix @ (planes.reshape(-1, length) @ matrix.T).reshape(*planes.shape[:-1], size))
 
 
@@ -59,11 +59,11 @@ def _build_trim_matrices(contrast: np.ndarray) -> np.ndarray:
     has_bars = (np.abs(start - (length - stop)) <= 1) & ((edges > 8).mean((0, 2)) > 0.55)
     bounds = np.where(has_bars, [start, stop], [[0], [length]]).T.tolist()
     sigma = 0.4 * max(1, length / PLANE_SIZE)
-    return np.stack([_build_resampling_matrix(length, *pair, PLANE_SIZE, sigma) for pair in bounds])
+    return np.stack([build_resampling_matrix(length, *pair, PLANE_SIZE, sigma) for pair in bounds])
 
 
 @functools.lru_cache(256)
-def _build_resampling_matrix(length: int, start: int, stop: int, size: int, sigma: float) -> np.ndarray:
+def build_resampling_matrix(length: int, start: int, stop: int, size: int, sigma: float) -> np.ndarray:
     """Gaussian weights (size, length) that sample the range from `start` to `stop` evenly."""
     centres = start + (np.arange(size) + 0.5) * (stop - start) / size - 0.5
     weights = np.exp(-0.5 * np.square((np.arange(length) - centres[:, None]) / sigma))

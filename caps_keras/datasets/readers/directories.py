@@ -14,6 +14,8 @@ from caps_keras.errors import InputError
 # Words in the names of directories that only hold files, and of those that are beside the parts.
 CONTAINER_WORDS = r"images?|imgs?|photos?|data|files|part|batch|fold|folder|shard|set"
 AUXILIARY_WORDS = r"unlabell?ed|unknown|extra|pred|predict|predictions?|samples?|masks|annotations|labels"
+UNLABELLED_NAME = r"(nolabels?|(un|not)labell?ed)(images|data)?"
+DATE_PATTERN = r"(19|20)\d\d[-_. ]?[01]\d([-_. ]?[0-3]\d)?|\d\d?[-_.]\d\d?[-_.](19|20)\d\d"
 LABEL_PATTERN_HINT = (
     r"If the file names hold them, pass `label_pattern`, such as '^([a-z]+)\.' for cat.1.jpg."
 )
@@ -31,6 +33,11 @@ def are_numbered(names: Collection[str], pattern: str) -> bool:
     """Whether `names` differ only in a number or a letter, and contain a word that matches `pattern`."""
     stems = {tuple(word for word in split_words(name) if len(word) > 1) for name in names}
     return len(stems) == 1 and any(re.fullmatch(pattern, word) for word in stems.pop())
+
+
+def are_containers(names: Collection[str]) -> bool:
+    """Whether directories of these names only hold files, as `images_1` or `2024-05-01` does."""
+    return are_numbered(names, CONTAINER_WORDS) or all(re.fullmatch(DATE_PATTERN, name) for name in names)
 
 
 def list_wrappers(tree: DirectoryTree) -> list[DirectoryTree]:
@@ -87,6 +94,10 @@ def read_class_directories(tree: DirectoryTree, part: str, known_classes: Collec
             f"The labels of the images in {tree.path} are missing: it has no class directories and no "
             f"table. {LABEL_PATTERN_HINT}"
         )
+    # Their images are counted as unlabelled.
+    classes = [x for x in classes if not re.fullmatch(UNLABELLED_NAME, "".join(split_words(x.name)))]
+    if not classes:
+        raise MissingLabelsError(f"The images in {tree.path} are all in a directory of unlabelled ones.")
     _validate_class_directories(classes)
     rows = []
     for directory in classes:

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from caps_keras.datasets.labels import fold_label
 from caps_keras.datasets.options import TABLE_OPTIONS, ReadOptions
 from caps_keras.datasets.readers import directories
-from caps_keras.datasets.readers.columns import UnlabelledTableError
+from caps_keras.datasets.readers.array_files import list_array_files, load_array_files
 from caps_keras.datasets.readers.directories import MissingLabelsError
 from caps_keras.datasets.readers.listing import (
-    TABLE_SUFFIXES,
     DirectoryTree,
     describe_left_out,
     scan_directory,
@@ -22,31 +22,45 @@ from caps_keras.datasets.readers.manifest import (
     merge_manifests,
     parse_part,
 )
-from caps_keras.datasets.readers.pixel_tables import load_pixel_tables
-from caps_keras.datasets.readers.tables import Table, create_manifest, read_table
+from caps_keras.datasets.readers.pruning import prune_tree
+from caps_keras.datasets.readers.tables.columns import UnlabelledTableError
+from caps_keras.datasets.readers.tables.paths import PathResolver
+from caps_keras.datasets.readers.tables.pixel_tables import load_pixel_tables
+from caps_keras.datasets.readers.tables.side_tables import ADVICE, apply_side_tables, list_table_files
+from caps_keras.datasets.readers.tables.table import Table, create_manifest, read_table
 from caps_keras.datasets.record import PARTS, Rows
 from caps_keras.errors import InputError
 
-# More tables than this in one directory are annotations of single images.
-MAX_TABLE_COUNT = 20
 
-
-def scan_table(file: Path, per_class: int | None, options: ReadOptions) -> Rows:
-    table = read_table(file, options)
+def scan_table(file: Path, per_class: int | None, options: ReadOptions, frame: Any = None) -> Rows:
+    """The table in `file`, or a DataFrame whose paths are relative to the directory of `file`."""
+    table = read_table(file, options, frame)
     if table.columns.pixels:
         return load_pixel_tables([(table, "train")], options).sample_per_class(per_class).resize_images
-    return create_rows(file, create_manifest(table, "train", options), per_class, options)
+
+    def list_images() -> list[Path]:
+        trees = (prune_tree(scan_directory(x), options)[0] for x in file.parents[: 2 if frame is None else 1])
+        return next(filter(None, (tree.collect_images() for tree in trees)), [])
+
+    manifest = create_manifest(table, "train", PathResolver(file.parent, list_images), options)
+    return create_rows(file, manifest, per_class, options)
 
 
 def scan_tree(root: Path, per_class: int | None, options: ReadOptions) -> Rows:
-    tree = scan_directory(root)
-    if not any(child.collect_images() for child in tree.children):
-        tables = [pair for pair in _find_tables(tree, None, options)[0] if pair[0].columns.pixels]
-        if tables:
-            data = load_pixel_tables(tables, options).sample_per_class(per_class)
-            notes = _list_unused(tree, set(), {table.file for table, _ in tables})
-            return dataclasses.replace(data, notes=(*notes, *data.notes)).resize_images
-    if options.label_pattern and not any(getattr(options, name) for name in TABLE_OPTIONS):
+    tree, notes = prune_tree(scan_directory(root), options)
+    if not any(child.has_images for child in tree.children):
+        if tables := [pair for pair in _find_tables(tree, None, options)[0] if pair[0].columns.pixels]:
+            data, used = load_pixel_tables(tables, options), [table.file for table, _ in tables]
+        elif used := [] if tree.images else list_array_files(tree.collect_other_files()):
+            data = load_array_files(used, options)
+        if tables or used:
+            notes += _list_unused(tree, set(), set(used))
+            return (
+                dataclasses.replace(data, notes=(*notes, *data.notes))
+                .sample_per_class(per_class)
+                .resize_images
+            )
+    if options.label_pattern and not any(getattr(options, name) for name in ("path_column", "label_column")):
         parts = []
         with contextlib.suppress(InputError):  # "train" could be a class, and the pattern decides
             parts = directories.find_parts(tree)
@@ -57,20 +71,24 @@ def scan_tree(root: Path, per_class: int | None, options: ReadOptions) -> Rows:
         manifest = Manifest(rows, "image files")
     else:
         manifest = _read_tree(tree, None, set(), options)
+    manifest = apply_side_tables(manifest, tree, options)
     if len({row.part for row in manifest.rows}) == 1 and manifest.rows[0].part != "train":
         manifest = dataclasses.replace(manifest, rows=[row._replace(part="train") for row in manifest.rows])
     if not manifest.tables:
-        options.reject_options(TABLE_OPTIONS, f"{root} has no table of labels")
-    notes = _list_unused(tree, {str(row.path) for row in manifest.rows}, set(manifest.tables))
-    manifest = dataclasses.replace(manifest, notes=(*notes, *manifest.notes))
-    return create_rows(root, manifest, per_class, options)
+        options.reject_options(
+            tuple(x for x in TABLE_OPTIONS if getattr(options, x) != "none"), f"{root} has no table of labels"
+        )
+    notes += _list_unused(tree, {str(row.path) for row in manifest.rows}, set(manifest.tables))
+    return create_rows(
+        root, dataclasses.replace(manifest, notes=(*notes, *manifest.notes)), per_class, options
+    )
 
 
 def _list_unused(tree: DirectoryTree, used_images: set[str], used_tables: set[Path]) -> list[str]:
     images = [path for path in tree.collect_images() if str(path) not in used_images]
     other_files = [path for path in tree.collect_other_files() if path not in used_tables]
     return [
-        *describe_left_out(images, "unlabelled images", tree.path),
+        *describe_left_out(images, "unlabelled or unlisted images", tree.path),
         *describe_left_out(other_files, "other files", tree.path),
     ]
 
@@ -85,7 +103,11 @@ def _read_tree(
     def read_tables() -> Manifest:
         if not tables:
             raise table_error or InputError(f"{tree.path} has no table of labels.")
-        return merge_manifests([create_manifest(table, default, options) for table, default in tables])
+        resolvers = {
+            table: PathResolver(_get_base_directory(table.file, tree), tree.collect_images)
+            for table, _ in tables
+        }
+        return merge_manifests([create_manifest(x, default, resolvers[x], options) for x, default in tables])
 
     try:
         if part is None and (parts := directories.find_parts(tree)):
@@ -103,33 +125,32 @@ def _read_tree(
     if not tables and not table_error:
         return by_directory
     class_names = {name for row in by_directory.rows for name in row.labels}
-    are_containers = directories.are_numbered(class_names, directories.CONTAINER_WORDS)
-    has_options = any(getattr(options, name) for name in TABLE_OPTIONS)
-    if not by_directory.tables and (are_containers or has_options or (tables and len(class_names) == 1)):
-        return read_tables()
-    try:
-        by_table = read_tables()
-    except InputError as error:
-        if (
-            isinstance(error, UnlabelledTableError)
-            or len(class_names) == 1
-            or not tables
-            or _prefers_directories(tables, class_names)
-        ):
-            return dataclasses.replace(
-                by_directory, notes=(*by_directory.notes, f"Did not use a table. {error}")
-            )
-        raise
-    return _reconcile(by_directory, by_table, _prefers_directories(tables, class_names))
-
-
-def _prefers_directories(tables: list[tuple[Table, str | None]], class_names: set[str]) -> bool:
-    """Whether the directories take precedence: the table has their names, or has no label heading."""
-    table = tables[0][0]
-    cells = {*table.label_headings, *table.frame.iloc[:, table.columns.labels].to_numpy().ravel()}
-    return table.columns.is_label_inferred or not set(map(fold_label, cells)).isdisjoint(
-        map(fold_label, class_names)
+    has_options = any(getattr(options, name) for name in ("path_column", "label_column", "label_separator"))
+    # Hugging Face's convention, in which directories are no classes.
+    is_metadata = any(
+        x.file.stem == "metadata" and "file_name" in x.frame and not x.columns.is_label_inferred
+        for x, _ in tables
     )
+    if not by_directory.tables and (
+        directories.are_containers(class_names)
+        or has_options
+        or is_metadata
+        or (tables and len(class_names) == 1)
+    ):
+        return read_tables()
+    # A table without a label heading may hold other facts. `apply_side_tables` takes its parts and groups.
+    is_optional = all(table.columns.is_label_inferred for table, _ in tables)
+    try:
+        return _reconcile(by_directory, read_tables())
+    except InputError as error:
+        if not (isinstance(error, UnlabelledTableError) or (tables and is_optional)):
+            raise InputError(f"{error} {ADVICE}") from None
+        return by_directory
+
+
+def _get_base_directory(file: Path, tree: DirectoryTree) -> Path:
+    """The directory of `file` or, if that has no images, the one that it lies in."""
+    return next(node.path for node in directories.list_wrappers(tree) if file in node.other_files)
 
 
 def _read_parts(parts: list[tuple[str, DirectoryTree]], options: ReadOptions) -> Manifest:
@@ -148,37 +169,27 @@ def _read_parts(parts: list[tuple[str, DirectoryTree]], options: ReadOptions) ->
     return dataclasses.replace(manifest, layout=f"parts ({names}) with {manifest.layout}")
 
 
-def _reconcile(by_directory: Manifest, by_table: Manifest, prefer_directories: bool) -> Manifest:
-    """Class directories, with the groups and the further images of a table that agrees with them."""
-    table_rows = {row.path: row for row in by_table.rows}
-    pairs = {(match.labels, row.labels) for row in by_directory.rows if (match := table_rows.get(row.path))}
+def _reconcile(by_directory: Manifest, by_table: Manifest) -> Manifest:
+    """Class directories, with the further images of a table whose labels agree with them."""
+    directory_rows = {row.path: row for row in by_directory.rows}
+    pairs = {(row.labels, match.labels) for row in by_table.rows if (match := directory_rows.get(row.path))}
     class_of = dict(pairs)
-    known_labels = {row.labels for row in by_directory.rows}
-    listed = {row.path for row in by_directory.rows}
     further = [
         row._replace(labels=class_of.get(row.labels, row.labels))
         for row in by_table.rows
-        if row.path not in listed
+        if row.path not in directory_rows
     ]
-    is_nested = len(class_of) == len(pairs)
-    agrees = is_nested and len(set(class_of.values())) == len(pairs)
-    if not agrees or (
-        further and not prefer_directories and known_labels.isdisjoint(r.labels for r in further)
-    ):
-        if not prefer_directories and not (is_nested and not agrees):
-            raise InputError(
-                f"The labels in {by_table.tables[0]} differ from the names of the directories beside it. "
-                "Pass the table as the source to use its labels, or move it away to use the directories."
-            )
-        further = []
-        note = f"The labels in {by_table.tables[0].name} differ from the class directories, and are not used."
-        by_directory = dataclasses.replace(by_directory, notes=(*by_directory.notes, note))
-    rows = [row._replace(group=row.group or table_rows.get(row.path, row).group) for row in by_directory.rows]
-    if not further and rows == by_directory.rows:
-        return by_directory
-    return merge_manifests(
-        [dataclasses.replace(by_directory, rows=rows), dataclasses.replace(by_table, rows=further)]
+    has_other_classes = further and {x.labels for x in by_directory.rows}.isdisjoint(
+        x.labels for x in further
     )
+    if not len(pairs) == len(class_of) == len(set(class_of.values())) or has_other_classes:
+        raise InputError(
+            f"The labels in {by_table.tables[0]} differ from the names of the directories beside it. "
+            "Pass the table as the source to use its labels."
+        )
+    # The table stays unused so far, so that `apply_side_tables` gives its parts and groups to all rows.
+    merged = merge_manifests([by_directory, dataclasses.replace(by_table, rows=further, tables=())])
+    return merged if further else by_directory
 
 
 def _find_tables(
@@ -187,13 +198,8 @@ def _find_tables(
     """The label tables of `tree` or its wrappers, with their default parts, or the reason for none."""
     reason = None
     for wrapper in directories.list_wrappers(tree):
-        files = [path for path in wrapper.other_files if path.suffix.lower() in TABLE_SUFFIXES]
-        if len(files) > MAX_TABLE_COUNT:
-            files = [path for path in files if path.suffix.lower() != ".txt"][:MAX_TABLE_COUNT]
         results: dict[Path, Table | InputError] = {}
-        for file in files:
-            if "submission" in file.name.lower():  # Kaggle's has placeholder labels
-                continue
+        for file in list_table_files(wrapper.other_files):
             try:
                 results[file] = read_table(file, options)
             except InputError as error:

@@ -18,7 +18,7 @@ UNSUPPORTED_SUFFIX = re.compile(
     r"\.(arw|cr[23]|czi|dcm|dds|dicom|dng|eps|exr|fits|jx[lr]|nd2|nef|nii|orf|pcx|psd|qoi|"
     r"ra[fw]|rw2|sv[gs]|tga|xcf)"
 )
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx")
 TEXT_SUFFIXES = frozenset({*TABLE_SUFFIXES, ".json", ".md", ".xml", ".yaml"})
 SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"})
 # Compares digits as numbers, so frame 9 sorts before frame 10.
@@ -35,6 +35,10 @@ class DirectoryTree:
     images: list[Path]
     other_files: list[Path]
 
+    @property
+    def has_images(self) -> bool:
+        return any(tree.images for tree in self.walk())
+
     def walk(self) -> Iterator["DirectoryTree"]:
         yield self
         for child in self.children:
@@ -49,7 +53,9 @@ class DirectoryTree:
 
 def list_entries(directory: Path) -> list[os.DirEntry[str]]:
     with os.scandir(directory) as entries:
-        visible = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in SYSTEM_NAMES]
+        visible = [
+            e for e in entries if not e.name.startswith((".", "~$")) and e.name.lower() not in SYSTEM_NAMES
+        ]
     return sorted(visible, key=lambda entry: (natural_sort_key(entry.name), entry.name))
 
 

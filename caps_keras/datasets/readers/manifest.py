@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from caps_keras.datasets.decoding.headers import select_preprocessing
-from caps_keras.datasets.decoding.images import SizeSelector
 from caps_keras.datasets.decoding.preprocessor import Preprocessor
 from caps_keras.datasets.decoding.video import VIDEO_SUFFIXES
-from caps_keras.datasets.decoding.video_frames import expand_videos, open_frames
+from caps_keras.datasets.decoding.video_frames import expand_videos, open_images
 from caps_keras.datasets.labels import encode_labels, find_case_variants, fold_label, normalize_label
 from caps_keras.datasets.options import ReadOptions
 from caps_keras.datasets.readers.listing import UNSUPPORTED_SUFFIX, get_suffix
@@ -71,7 +71,7 @@ def parse_part(name: str) -> str | None:
     """The part that the name of a directory or a table contains. Of several, the last in `PARTS` counts."""
     words = re.sub(r"\btrain ?val\b", "train", " ".join(split_words(name)))
     for part, pattern in reversed(PART_PATTERNS.items()):
-        if re.search(rf"\b({pattern})(data|set|dataset|images?|imgs?)?\b", words):
+        if re.search(rf"\b({pattern})(data|set|dataset|images?|imgs?|list)?\b", words):
             return part
     return None
 
@@ -80,25 +80,28 @@ def create_rows(source: Path, manifest: Manifest, per_class: int | None, options
     """Apply the patterns of `options` to the rows, and validate them."""
     root = source if source.is_dir() else source.parent
     rows, notes, layout = manifest.rows, list(manifest.notes), manifest.layout
+    if options.exclude and not source.is_dir():
+        rows = [row for row in rows if not options.is_excluded(Path(os.path.relpath(row.path, root)))]
+        notes += [f"Left out {count:,} excluded rows."] if (count := len(manifest.rows) - len(rows)) else []
     if options.label_pattern:
         rows = _apply_label_pattern(rows, options.label_pattern, root, notes)
         layout += f", with labels from the pattern {options.label_pattern}"
     if options.fps == 0:
         rows = [row for row in rows if get_suffix(row.path.name) not in VIDEO_SUFFIXES]
     if not (rows := _validate_rows(rows, notes)):
-        raise InputError(f"{source} has only videos, which `fps=0` leaves out.")
+        raise InputError(f"{source} has only files that `fps=0` or `exclude` leaves out.")
     paths, label_names, parts, groups, _ = zip(*rows, strict=True)
     if options.group_pattern:
         groups = tuple(_capture(options.group_pattern, path, root) for path in paths)
-        if None in groups:
-            raise InputError(
-                f"`group_pattern` {options.group_pattern} does not match {paths[groups.index(None)]}."
-            )
+        # The source's test images are never split, so they need no group.
+        for path, part, group in zip(paths, parts, groups, strict=True):
+            if group is None and (part != "test" or not any(groups)):
+                raise InputError(f"`group_pattern` {options.group_pattern} does not match {path}.")
         layout += f", with groups from the pattern {options.group_pattern}"
     elif not any(groups) and any(groups := _find_roboflow_groups(paths, parts)):
         layout += ", with Roboflow's copies of one image as a group"
     labels, class_names = encode_labels(
-        label_names, parts, manifest.declared_classes, bool(options.label_separator)
+        label_names, parts, manifest.declared_classes, options.has_label_separator
     )
     if not class_names:
         raise InputError(f"No image of {source} has a label.")
@@ -119,16 +122,13 @@ def create_rows(source: Path, manifest: Manifest, per_class: int | None, options
         resize=resize,
         pixel_range=pixel_range,
     )
-    data, origin = expand_videos(data, options.fps).sample_per_class(per_class), (str(source), per_class)
-
-    def open_images(select_size: SizeSelector) -> ImageData:
-        assert data.paths is not None
-        preprocessor = Preprocessor(select_size(None), resize, pixel_range, options.legacy_decoding)
-        if data.times is not None and not np.isnan(data.times).all():
-            return dataclasses.replace(data, images=open_frames(data, preprocessor, (*origin, options.fps)))
-        return dataclasses.replace(data, images=preprocessor.open_files(data.paths.tolist(), origin))
-
-    return open_images
+    data, origin = (
+        expand_videos(data, options.fps).sample_per_class(per_class),
+        (str(source), per_class, options.fps),
+    )
+    return lambda select_size: open_images(
+        data, Preprocessor(select_size(None), resize, pixel_range, options.legacy_decoding), origin
+    )
 
 
 def encode_groups(groups: Sequence[str | None]) -> np.ndarray | None:

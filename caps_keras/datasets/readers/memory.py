@@ -10,8 +10,9 @@ from PIL import Image
 from caps_keras.datasets.decoding import images
 from caps_keras.datasets.decoding.images import SizeSelector
 from caps_keras.datasets.decoding.preprocessor import Preprocessor
+from caps_keras.datasets.decoding.video_frames import open_images
 from caps_keras.datasets.options import ReadOptions
-from caps_keras.datasets.readers.npz import read_arrays
+from caps_keras.datasets.readers.arrays import read_arrays
 from caps_keras.datasets.record import ImageData, Rows
 from caps_keras.errors import InputError
 
@@ -45,6 +46,45 @@ def scan_memory(source: Any, per_class: int | None, options: ReadOptions) -> Row
         return read_lists(resized, dataclasses.replace(options, resize=preprocessor.resize))
 
     return resize_lists if len(sizes) > 1 else read_lists(lists, options).resize_images
+
+
+def reopen_data(data: ImageData, preprocessor: Preprocessor) -> ImageData:
+    """`data` as a model's `preprocessor` would have read it from its source.
+
+    Raises:
+        InputError: If it was resized or scaled by another rule, and its files cannot be read again.
+    """
+    own = dataclasses.replace(data.preprocessor, channels=None)
+    expected = dataclasses.replace(preprocessor, channels=None)
+    if own != expected and data.paths is not None and _has_own_pixels(data, own):
+        opened = open_images(data, expected, ("reopened", str(data.paths[0]), len(data)))
+        return dataclasses.replace(opened, **expected.get_read_options())
+    header = data.header
+    is_scaled = own.pixel_range != expected.pixel_range and (
+        own.pixel_range or (header and header.bit_depth > 8)
+    )
+    is_resized = (
+        header
+        and header.height
+        and header.width
+        and header.height * data.image_shape[1] != header.width * data.image_shape[0]
+    )
+    if is_scaled or (own.resize != expected.resize and (is_resized or data.paths is not None)):
+        raise InputError(
+            f"The data was loaded with the rule {own.resize!r} and the range {own.pixel_range}. Pass its "
+            f"source, or load it with the model's `resize` {expected.resize!r} and `pixel_range` "
+            f"{expected.pixel_range}."
+        )
+    return data
+
+
+def _has_own_pixels(data: ImageData, preprocessor: Preprocessor) -> bool:
+    """Whether the images are still those of their files, judged by a few."""
+    sample = data.take(np.arange(0, len(data), len(data) // 4 + 1))
+    try:
+        return np.array_equal(open_images(sample, preprocessor, None).images[:], sample.images[:])
+    except InputError:
+        return False
 
 
 def is_image_list(value: Any) -> bool:

@@ -1,81 +1,97 @@
-"""Selection of whole units of images (groups, copies, frame sequences) for a held-out part."""
+"""The one rule that selects whole units of images for a held-out part or a fold."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
+from caps_keras.datasets.splitting.splits import group_by_class
+
+# Indices of images that are held out together or not at all.
+type Unit = np.ndarray
+
 
 class HoldoutSelector:
-    """Greedily holds out about `fraction` of each stratum, and never a class's last training image.
+    """Holds out about `fraction` of each stratum, and never the last training image of a stratum or class.
 
-    A unit is a list of indices into `strata` and `labels`, which are held out together or not at all.
+    Args:
+        strata: (n,) each image's stratum.
+        labels: (n,) class indices, or multi-hot rows.
+        pool: The indices of the images that are in training so far.
     """
 
-    def __init__(self, strata: np.ndarray, labels: np.ndarray, fraction: float) -> None:
-        self.is_held = np.zeros(len(strata), bool)
-        self._strata: list[int] = strata.tolist()
-        self._totals, self._held_counts = Counter(self._strata), Counter[int]()
-        self._targets = {stratum: max(1, fraction * total) for stratum, total in self._totals.items()}
-        multi_label = labels.ndim == 2
-        self._classes = (
-            [np.flatnonzero(row).tolist() for row in labels] if multi_label else labels[:, None].tolist()
-        )
-        self._training_counts = self._count_classes(range(len(strata)))
+    def __init__(self, strata: np.ndarray, labels: np.ndarray, pool: np.ndarray, fraction: float = 0) -> None:
+        self._strata, self._labels = strata, labels
+        self._targets = {key: max(1, fraction * count) for key, count in self._count_strata(pool).items()}
+        self._held_counts, self._training_counts = Counter[int](), self._count_keys(pool)
 
-    def add_units_within_quota(self, units: Iterable[list[int]]) -> None:
-        """Hold out, in order, each unit that brings the strata nearer to their targets."""
-        for unit in units:
-            if self._compute_gain(unit) > 0:
-                self._add_unit(unit)
+    def select_units(self, units: list[Unit], sequences: Iterable[list[Unit]]) -> list[Unit]:
+        """Each unit that brings the strata nearer to their targets, in order, and oversized ones last.
 
-    def add_oversized(self, units: Iterable[list[int]]) -> None:
-        """Hold out the smallest units whose strata are all underfilled, up to half of a stratum."""
-        for unit in sorted(units, key=len):
-            if all(
-                self._is_underfilled(stratum)
-                and self._held_counts[stratum] + count <= self._totals[stratum] / 2
-                for stratum, count in self._count_strata(unit).items()
+        A stratum that still has less than half of its target then gets the first blocks of its `sequences`.
+        """
+        selected = list(filter(self._add_if_nearer, sorted(units, key=self._measure_oversize)))
+        for blocks in sequences:
+            if any(
+                2 * self._held_counts[key] < self._targets[key] for key in self._strata[np.hstack(blocks)]
             ):
-                self._add_unit(unit)
+                selected += filter(self._add_if_nearer, blocks)
+        return selected
 
-    def add_best(self, units: Iterable[list[int]]) -> None:
-        """Hold out the one unit that overshoots the targets least."""
-        any(map(self._add_unit, sorted(units, key=self._compute_gain, reverse=True)))
+    def can_add_unit(self, unit: Unit) -> bool:
+        return all(count < self._training_counts[key] for key, count in self._count_keys(unit).items())
 
-    def get_underfilled_mask(self) -> np.ndarray:
-        """For each image, whether its stratum has less than half of its target."""
-        return np.isin(self._strata, list(filter(self._is_underfilled, self._totals)))
+    def add_unit(self, unit: Unit) -> bool:
+        if is_added := self.can_add_unit(unit):
+            self._held_counts.update(self._count_strata(unit))
+            self._training_counts.subtract(self._count_keys(unit))
+        return is_added
 
-    def _is_underfilled(self, stratum: int) -> bool:
-        return self._held_counts[stratum] < self._targets[stratum] / 2
+    def _measure_oversize(self, unit: Unit) -> int:
+        """The size of a unit of more than twice its strata's targets, or else 0."""
+        return len(unit) * (len(unit) > 2 * sum(self._targets[key] for key in self._count_strata(unit)))
 
-    def _compute_gain(self, unit: list[int]) -> float:
-        gain = 0.0
-        for stratum, count in self._count_strata(unit).items():
-            deficit = self._targets[stratum] - self._held_counts[stratum]
-            gain += (abs(deficit) - abs(deficit - count)) / self._totals[stratum]
-        return gain
+    def _add_if_nearer(self, unit: Unit) -> bool:
+        gain = sum(
+            self._compute_cost(key, 0) - self._compute_cost(key, count)
+            for key, count in self._count_strata(unit).items()
+        )
+        return gain > 0 and self.add_unit(unit)
 
-    def _add_unit(self, unit: list[int]) -> bool:
-        counts = self._count_classes(unit)
-        if self.is_held[unit[0]] or any(n == self._training_counts[label] for label, n in counts.items()):
-            return False
-        self.is_held[unit] = True
-        self._held_counts.update(self._count_strata(unit))
-        self._training_counts.subtract(counts)
-        return True
+    def _compute_cost(self, stratum: int, added_count: int) -> float:
+        """A distance on a log scale, which is the same for no image as for 6 times the target."""
+        return abs(math.log(0.2 + 0.8 * (self._held_counts[stratum] + added_count) / self._targets[stratum]))
 
-    def _count_strata(self, unit: list[int]) -> Counter[int]:
-        return Counter([self._strata[index] for index in unit])
+    def _count_strata(self, unit: Unit) -> Counter[int]:
+        return Counter(self._strata[unit].tolist())
 
-    def _count_classes(self, unit: Iterable[int]) -> Counter[int]:
-        return Counter([label for index in unit for label in self._classes[index]])
+    def _count_keys(self, unit: Unit) -> Counter[int]:
+        """The strata and, as negative keys, the classes of multi-hot labels."""
+        classes = (~self._labels[unit].nonzero()[1]).tolist() if self._labels.ndim == 2 else []
+        return Counter(self._strata[unit].tolist() + classes)
 
 
-def list_units(unit_indices: np.ndarray, order: np.ndarray) -> list[list[int]]:
-    """The images in `order` grouped by `unit_indices`, with the units in order of first occurrence."""
-    units = defaultdict(list)
-    for index, unit in zip(order.tolist(), unit_indices[order].tolist(), strict=True):
-        units[unit].append(index)
-    return list(units.values())
+def list_units(keys: np.ndarray, order: np.ndarray) -> list[Unit]:
+    """The indices `order` grouped by their `keys`, with the units in order of first occurrence."""
+    rows = sorted(group_by_class(keys[order]), key=lambda x: x[0]) if len(order) else []
+    return [order[x] for x in rows]
+
+
+def assign_folds(
+    strata: np.ndarray, units: list[Unit], fold_count: int, assigned: np.ndarray
+) -> list[list[Unit]]:
+    """The units of each fold. Each, the largest first, joins the fold that has least of its strata.
+
+    An image keeps its fold in `assigned` unless that is -1, and those folds get no further unit.
+    """
+    counts, first_open = np.zeros((fold_count, strata.max() + 1), int), assigned.max() + 1
+    folds: list[list[Unit]] = [[] for _ in range(fold_count)]
+    sizes = np.zeros(fold_count, int)
+    for unit in sorted(units, key=len, reverse=True):
+        if (fold := assigned[unit].max()) < 0:
+            fold = first_open + np.lexsort((sizes[first_open:], counts[first_open:, strata[unit]].sum(1)))[0]
+        folds[fold].append(unit)
+        np.add.at(counts[fold], strata[unit], 1)
+        sizes[fold] += len(unit)
+    return folds

@@ -43,6 +43,8 @@ class Routing(abc.ABC):
     """`class Mine(Routing, name="mine")` registers an algorithm, which needs only `route_votes`."""
 
     algorithms: ClassVar[dict[str, type["Routing"]]] = {}
+    # Raised when the equations change. A layer from a file keeps the one that it was trained with.
+    revision = 1
 
     def __init_subclass__(cls, name: str) -> None:
         Routing.algorithms[name] = cls

@@ -18,6 +18,8 @@ EPSILON = 1e-6
 class EMRouting(Routing, name="em"):
     """A capsule's length is its activation, for the inputs and the outputs."""
 
+    revision = 2
+
     def build(self, kernel_shape: Shape, add_weight: WeightFactory) -> None:
         self.beta_a = add_weight((kernel_shape[1], 1), keras.initializers.Constant(-0.5), "beta_a")
         self.beta_u = add_weight((kernel_shape[1], 1), "zeros", "beta_u")
@@ -27,12 +29,14 @@ class EMRouting(Routing, name="em"):
         logits = ops.repeat(ops.zeros_like(a_i), votes.kernel.shape[1], axis=1)
         for iteration in range(1, self.config.routings + 1):
             r = ops.exp(logits - votes.merge_windows(ops.logsumexp(logits, axis=1, keepdims=True)))
-            # The M step. The cost is per dimension, and per the mean amount of data of an output.
+            # The M step. The cost is per dimension, and per the inputs that there are for an output.
             amount = ops.sum(r * a_i, axis=2, keepdims=True)
             mu, variance = votes.compute_moments(r * a_i / (amount + EPSILON))
             variance = variance + VARIANCE_FLOOR
             log_sigma = ops.log(variance) / 2
-            share = amount / (ops.mean(amount, axis=1, keepdims=True) + EPSILON)
+            share = amount * votes.kernel.shape[1] / votes.input_count
+            if self.revision == 1:  # of stored models. It cancels the inputs' activations
+                share = amount / (ops.mean(amount, axis=1, keepdims=True) + EPSILON)
             cost = (self.beta_u + ops.mean(log_sigma, axis=-1, keepdims=True)) * share
             a_j_logit = FINAL_LAMBDA * iteration / self.config.routings * (self.beta_a - cost)
             if iteration < self.config.routings:  # the E step, in logarithms

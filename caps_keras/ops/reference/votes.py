@@ -48,6 +48,11 @@ class Votes:
         is_valid = ops.ones_like(self.u[..., 0]) if self.mask is None else ops.cast(self.mask, self.u.dtype)
         return self.flatten_inputs(is_valid)
 
+    @functools.cached_property
+    def input_count(self) -> Tensor:
+        """(b, 1, 1): the inputs that are not padding, and at least 1. `ConvCapsule2D` sets its own."""
+        return ops.maximum(ops.sum(self.validity, axis=2, keepdims=True), 1)
+
     def flatten_inputs(self, values: Tensor) -> Tensor:
         """From (b, p, t) to (b, 1, i)."""
         return ops.reshape(values, (ops.shape(values)[0], 1, -1))

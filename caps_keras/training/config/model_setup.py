@@ -25,6 +25,7 @@ class ModelSetup:
         weights: Each is `BACKBONE=FILE`, or a file or directory for any backbone.
         initial_checksum: Of the weights that training starts from, if they are a user's.
         has_capsules: Set by `prepare_model`.
+        config_fingerprint: Set by `prepare_model`, for a model that its name and `options` do not identify.
     """
 
     spec: ModelSpec
@@ -33,6 +34,7 @@ class ModelSetup:
     weights: Sequence[str] = ()
     initial_checksum: int | None = None
     has_capsules: bool = dataclasses.field(default=False, init=False)
+    config_fingerprint: str | None = dataclasses.field(default=None, init=False)
     _prepared: dict[int, keras.Model] = dataclasses.field(default_factory=dict, init=False)
 
     def prepare_model(self, seed: int) -> None:
@@ -40,6 +42,7 @@ class ModelSetup:
         model = self._prepared[seed] = self.create_model(seed)
         self.sizes, self.has_capsules = cost.count_sizes(model), model.has_capsules
         self._backbone_model = model if self.spec.get_backbone_name(self.options) else None
+        self.config_fingerprint = self.spec.fingerprint_config(model)
         _ = self.backbone_fingerprint  # before training changes the weights
 
     def create_model(self, seed: int) -> keras.Model:

@@ -93,6 +93,17 @@ class Recipe:
         is_stopped = last.get("is_last") or 0 < self.stop_at <= last.get("validation_accuracy", 0)
         return 0 if is_stopped else self.epochs - len(history)
 
+    def trim_history(self, history: list[dict[str, float]]) -> list[dict[str, float]]:
+        """`history` without an interrupted continuation that is already past `epochs`."""
+        is_abandoned = len(history) >= self.epochs and history[-1].get("is_last") is False
+        return history[: self.start_epoch] if is_abandoned else history
+
+    def can_replace(self, stored: Self, history: list[dict[str, float]]) -> bool:
+        """Whether a run may change to these epochs: a finished one to more, an interrupted one to fewer."""
+        if not stored.count_remaining_epochs(history):
+            return self.epochs > stored.epochs
+        return (stored.start_epoch or len(history) + 1) <= self.epochs < stored.epochs
+
     def describe(self) -> str:
         extras = {
             f"random shifts of up to {self.max_shift} pixel{'s' * (self.max_shift > 1)}": self.max_shift,
@@ -103,7 +114,7 @@ class Recipe:
             f"an early end at {self.stop_at:.2%} on validation": self.stop_at,
             "mixed bfloat16 precision": self.mixed_precision,
             f"hard margins in the last {self.hard_epochs} of the epochs": self.hard_epochs,
-            f"a new start of the schedule after epoch {self.start_epoch}": self.start_epoch,
+            f"a new start of the schedule after epoch {self.start_epoch}": 0 < self.start_epoch < self.epochs,
             "all classes weighed alike": self.balanced,
         }
         schedule = f"warming up to a rate of {self.learning_rate:g} and then decaying along a cosine"

@@ -1,7 +1,7 @@
 """Everything that determines one training run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import keras
@@ -40,9 +40,11 @@ class RunConfig:
     label: str
     save_model: bool = True
     callbacks: Sequence[keras.callbacks.Callback] = ()
+    # Returns what the model file records as its training images.
+    get_lineage: Callable[[], dict[str, str]] | None = None
 
     def count_remaining_epochs(self) -> int:
-        return self.recipe.count_remaining_epochs(self.directory.read_history())
+        return self.recipe.count_remaining_epochs(self.recipe.trim_history(self.directory.read_history()))
 
     def create_compiled_batch(self) -> tuple[keras.Model, np.ndarray, np.ndarray]:
         """For timing a step: a new model's trained part, compiled, and the inputs and labels of a batch."""

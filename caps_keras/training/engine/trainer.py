@@ -15,6 +15,7 @@ from caps_keras.inference.scoring import Outputs, Rows, compute_outputs
 from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig, Split
 from caps_keras.training.engine.augmentation import augment_on_host, draw_parameters
+from caps_keras.training.engine.batch_statistics import update_batch_statistics
 from caps_keras.training.engine.batches import TrainingBatches
 from caps_keras.training.engine.callbacks import EpochCallbacks, HardTraining, ProgressCallback
 from caps_keras.training.engine.devices import Devices
@@ -72,6 +73,8 @@ class Trainer:
         callbacks = EpochCallbacks(config.callbacks, self._copy, self.recipe.epochs, len(batches))
         for epoch in range(len(history), self.recipe.epochs):
             row = self._fit_epoch(batches, epoch, on_progress, callbacks.begin_epoch(epoch))
+            if epoch + 1 == self.recipe.epochs:
+                self._update_batch_statistics(batches, epoch + 1)
             weights = self._copy.get_weights()
             if not (math.isfinite(row["loss"]) and all(np.isfinite(x).all() for x in weights)):
                 raise self._create_nan_error(config, epoch, valid_weights)
@@ -92,6 +95,8 @@ class Trainer:
             on_epoch(row)
         if config.callbacks and self.devices.is_chief:
             callbacks.on_train_end()  # which may restore earlier weights
+            if self.devices.count == 1:
+                self._update_batch_statistics(batches, len(history))
             self._trained_part.set_weights(self._copy.get_weights())
             outputs = self._evaluate_epoch(config.split, inputs)[0]
         return history, outputs
@@ -116,6 +121,12 @@ class Trainer:
             "train_accuracy": float(logs["accuracy"][0]),
         }
         return row | {"seconds": time.perf_counter() - start}
+
+    def _update_batch_statistics(self, batches: TrainingBatches, epoch_count: int) -> None:
+        if not self.recipe.decay:  # the papers' schedule never reaches a rate of 0
+            with self.devices.scope():
+                step_count = (epoch_count - self.recipe.start_epoch) * len(batches)
+                update_batch_statistics(self._copy, batches, step_count)
 
     def _evaluate_epoch(self, split: Split, inputs: StepInputs) -> tuple[Outputs | None, dict[str, Any]]:
         if not len(split.held_out):

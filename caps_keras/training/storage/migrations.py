@@ -1,7 +1,8 @@
 """Bringing the `settings.json` of an earlier format up to date, and the defaults that its work keeps."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 # Version 1 stretched images, read no videos, split frames by file name, hashed a backbone's weights for 224
 # pixels, and had other default models. Version 2 trained the ASL experiments for fixed numbers of epochs,
 # and decoded images as version 1 did whenever it stretched them.
+# Both had the first revision of EM routing, and wider pixel ranges.
 DATA_VERSION = 3
 # Format 1 may lack any of these keys.
 _RECIPE_1 = {
@@ -61,6 +63,7 @@ def get_data_version(settings: Mapping[str, Any]) -> int:
 
 def migrate_read_options(options: dict[str, Any], data_version: int) -> dict[str, Any]:
     options = ({"resize": "stretch", "fps": 0} if data_version == 1 else {}) | options
+    options |= {"legacy_range": True} if data_version < 3 else {}
     return options | (
         {"legacy_decoding": True} if data_version < 3 and options.get("resize") == "stretch" else {}
     )
@@ -68,11 +71,24 @@ def migrate_read_options(options: dict[str, Any], data_version: int) -> dict[str
 
 def migrate_spec(spec: "ModelSpec", data_version: int) -> "ModelSpec":
     """`spec` with the defaults that work of `data_version` began with."""
+    if data_version < 3 and "routing" in spec.list_options():
+        spec = dataclasses.replace(spec, build=_keep_first_routing_revision(spec.build))
     if data_version > 1:
         return spec
     options = {**spec.options, **spec.cfc_options, **({"weights": "keras"} if spec.backbone else {})}
     size = 128 if spec.name == "backbone_capsnet" else spec.size
     return dataclasses.replace(spec, options=options, size=size)
+
+
+def _keep_first_routing_revision(build: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(build)
+    def build_model(*arguments: Any, **options: Any) -> Any:
+        model = build(*arguments, **options)
+        for layer in filter(lambda layer: hasattr(layer, "algorithm"), model.layers):
+            layer.algorithm.revision = 1
+        return model
+
+    return build_model
 
 
 def migrate_comparison(models: Sequence[str], data_version: int) -> Sequence[str]:

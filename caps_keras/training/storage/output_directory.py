@@ -32,29 +32,47 @@ def lock_output_directory(
     A directory with anything else in it is rejected, so other work is neither resumed nor overwritten.
     Only the settings `replaced_keys` may differ from the stored ones.
     """
-    file = directory / "settings.json"
-    if directory.exists() and not file.exists() and (directory.is_file() or any(directory.glob("[!.]*"))):
-        raise InputError(
-            f"{directory} already holds other files. Choose an empty or new directory with `out`."
-        )
+    check_output_directory(directory, settings, replaced_keys)
     directory.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(directory / ".lock").acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(f"Another process is working in {directory}.") from None
     with lock:
-        new = {"format": FORMAT_VERSION, "settings": settings, "environments": []}
-        record: dict[str, Any] = (read_record(directory) or new) | facts
-        record["settings"] |= {key: settings[key] for key in replaced_keys}
-        stored, expected = (json.loads(json.dumps(x)) for x in (record["settings"], settings))
-        if changed := [key for key, value in expected.items() if stored.get(key) != value]:
-            raise InputError(f"{directory} holds work that differs in: {', '.join(changed)}. {ADVICE}")
+        record = check_output_directory(directory, settings, replaced_keys) | facts
         for temporary in list(directory.rglob(f"{files.TEMPORARY_PREFIX}*")):  # left by a killed process
             shutil.rmtree(temporary, ignore_errors=True)
         if (environment := describe_environment()) not in record["environments"]:
             record["environments"].append(environment)
-        files.write_json(file, record)
+        write_record(directory, record)
         yield record
+
+
+def check_output_directory(
+    directory: Path, settings: dict[str, Any], replaced_keys: Collection[str] = ()
+) -> dict[str, Any]:
+    """The checks of `lock_output_directory`, which write nothing. Returns the record that it would write."""
+    if not (record := read_record(directory)):
+        if directory.is_file() or any(directory.glob("[!.]*")):
+            raise InputError(
+                f"{directory} already holds other files. Choose an empty or new directory with `out`."
+            )
+        return {"format": FORMAT_VERSION, "settings": settings, "environments": []}
+    record["settings"] |= {key: settings[key] for key in replaced_keys}
+    stored, expected = (json.loads(json.dumps(x)) for x in (record["settings"], settings))
+    changed = [key for key, value in expected.items() if stored.get(key) != value]
+    if "data" in changed and stored.get("command") in ("train", "cross-validate"):
+        raise InputError(
+            f"{directory} holds work that differs in: data. To go on from its model with these images, pass "
+            "that directory as `from_model`, and choose another `out`."
+        )
+    if changed:
+        raise InputError(f"{directory} holds work that differs in: {', '.join(changed)}. {ADVICE}")
+    return record
+
+
+def write_record(directory: Path, record: dict[str, Any]) -> None:
+    files.write_json(directory / "settings.json", record)
 
 
 def read_record(directory: Path) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 import io
 
+import av
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,16 +35,65 @@ def test_each_format_gives_the_same_frames_and_times(tmp_path, name):
     times, frames = zip(*video.read_frames(path, (8, 8), "crop", fps=2), strict=True)
     np.testing.assert_allclose(times, np.arange(24) / 2, atol=1e-3)
     np.testing.assert_allclose(np.mean(frames, (1, 2, 3)), 10 * np.arange(24), atol=2.5)
-    assert video.is_video(path) and video.measure_duration(path) == pytest.approx(11.9)
+    assert video.is_video(path) and max(video.list_frame_times(path)) == pytest.approx(11.9)
     sought = video.read_frames_at(path, [0.25, 4.5, 11.5], None, "pad")
     np.testing.assert_allclose(np.mean(sought, (1, 2, 3)), [4, 90, 230], atol=2.5)
 
 
-def test_a_phone_s_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+def test_each_display_matrix_is_applied(tmp_path, rotation, mirror):
     frame = np.zeros((16, 32, 3), "uint8")
     frame[:8, :8] = 255
-    _, upright = next(video.read_frames(write_video(tmp_path / "a.mp4", [frame], rotation=-90), None, "pad"))
-    assert upright.shape == (32, 16, 3) and upright[:8, 8:].mean() > 240
+    path = write_video(tmp_path / "a.mp4", [frame], rotation=rotation, mirror=mirror)
+    expected = np.rot90(frame, rotation // 90)[:, :: -1 if mirror else 1]
+    assert np.abs(next(video.read_frames(path, None, "pad"))[1] - expected.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mts"])
+def test_wide_pixels_are_shown_wide(tmp_path, name):
+    path = write_video(tmp_path / name, np.full((3, 36, 48, 3), 255, "uint8"), aspect_ratio="4/3")
+    assert next(video.read_frames(path, None, "pad"))[1].shape == (36, 64, 3)
+    assert (next(video.read_frames(path, (16, 16), "pad"))[1].min((1, 2)) > 200).sum() == 9
+
+
+def test_seeking_finds_the_frame_between_distant_keyframes(tmp_path):
+    path = write_video(tmp_path / "a.mts", RAMP, interval=70)
+    frames = [video.read_frames_at(path, [time], None, "pad")[0] for time in (4, 6.5, 7.5, 11.5)]
+    np.testing.assert_allclose(np.mean(frames, (1, 2, 3)), [80, 130, 150, 230], atol=2.5)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_a_video_that_was_cut_short_gives_its_rows_and_an_error(tmp_path, run_command, name):
+    path = write_video(tmp_path / name, make_video(100), codec="mjpeg" if name == "a.avi" else "libx264")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    result = run_command("predict", "sample", path, fails=True)
+    assert 20 < result.stdout.count("\n") < 70 and name in result.stderr and "cut short" in result.stderr
+    with pytest.raises(InputError, match="cut short"):
+        video.list_frame_times(path)
+
+
+def test_a_file_without_frames_names_the_cause(tmp_path):
+    for name in ("a.wav", "b.mov"):
+        with av.open(str(tmp_path / name), "w") as container:
+            stream = container.add_stream("pcm_s16le", 8000, layout="mono")
+            frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "int16"), "s16", "mono")
+            frame.sample_rate = 8000
+            container.mux(stream.encode(frame))
+    for name in ("c.mp4", "d.jpg"):
+        (tmp_path / name).touch()
+    model = caps_keras.open_model("sample")
+    for name, cause in {"a.wav": "sound", "b.mov": "only sound", "c.mp4": "empty", "d.jpg": "empty"}.items():
+        with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+            caps_keras.predict(model, tmp_path / name)
+
+
+def test_a_rate_above_the_video_s_own_repeats_no_frame(tmp_path):
+    (tmp_path / "a").mkdir()
+    write_video(tmp_path / "a/1.mp4", RAMP)
+    assert len(datasets.stream(tmp_path, 8, min_classes=1, fps=200)) == len(RAMP)
+    with pytest.raises(InputError, match="`fps` must be a number from 0 to 240"):
+        datasets.stream(tmp_path, fps=1000)
 
 
 def test_a_playlist_or_a_truncated_file_is_an_error(tmp_path):

@@ -1,11 +1,30 @@
+import re
+import shutil
+import zipfile
+
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from PIL import Image
+from scenes import make_photos
 
 from caps_keras import InputError, datasets
 from caps_keras.datasets.readers.listing import find_images
 
 pytestmark = pytest.mark.one_backend
 TRAIN_AND_TEST = "train:cat train:dog test:cat"
+PETS, BOTH, LISTED = "cat/1.png cat/2.png dog/3.png", "train:cat train:dog", "train:cat test:cat train:dog"
+JSON_LINES = '{{"file_name": "{}", "label": "cat"}}\n\n{{"label": "dog", "file_name": "{}"}}\n'
+EXTRA_FILES = [
+    "cat/1_mask.png",
+    "cat/raw/4.png",
+    "dog/masks/3.png",
+    "unlabeled/5.png",
+    "cover.png",
+    "README.md",
+    "meta/classes.txt",
+    "dog/3.xml",
+]
 HAM = "part_1/i1.jpg part_1/i2.jpg part_2/i3.jpg"
 
 
@@ -17,6 +36,7 @@ def write_source(tmp_path):
             (path := root / name.replace("+", " ")).parent.mkdir(parents=True, exist_ok=True)
             Image.new("RGB", (4, 4)).save(path, "PNG")
         for name, text in dict(tables).items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text, encoding="utf-8")
         return root
 
@@ -82,15 +102,68 @@ def test_part_names(write_source, train, test):
             {
                 "train.csv": "id,label\n1,cat\n2,dog",
                 "test.csv": "id,label\n3,cat",
-                "valid.csv": "id,width\n3,4",
+                "sizes.csv": "id,width\n3,4",
             },
             TRAIN_AND_TEST,
         ),
         # Tables that do not replace the class directories.
         ("cat/1.png dog/2.png", {"credits.csv": "file,author\n1.png,x\n2.png,x"}, "train:cat train:dog"),
         ("cat/1.png dog/2.png", {"labels.csv": "file,label\n1.png,0\n2.png,1"}, "train:cat train:dog"),
-        ("cat/1.png dog/2.png", {"scores.csv": "path,label\n1.png,cat\n2.png,cat"}, "train:cat train:dog"),
-        ("cat/1.png dog/2.png", {"stale.csv": "path,label\n9.png,cat"}, "train:cat train:dog"),
+        # The source's own parts, beside class directories.
+        (PETS, {"t.csv": "file,label,split\n1.png,cat,train\n2.png,cat,test\n3.png,dog,train"}, LISTED),
+        (PETS, {"t.csv": "file,Usage\n1.png,Training\n2.png,PublicTest\n3.png,Training"}, LISTED),
+        (PETS, {"t.csv": "file,label,is_test\n1.png,0,False\n2.png,0,True\n3.png,1,False"}, LISTED),
+        (
+            PETS,
+            {"t.csv": "path,label,is_valid\n1.png,cat,0\n2.png,cat,1\n3.png,dog,0"},
+            LISTED.replace("test", "validation"),
+        ),
+        (PETS, {"train.txt": "cat/1.png\ndog/3.png", "test.txt": "cat/2.png"}, LISTED),
+        (PETS, {"train.txt": "cat/1.png 0\ndog/3.png 1", "test.txt": "cat/2.png 0"}, LISTED),
+        (PETS, {"testlist.csv": "\ufeffFilename\r\n2.png\r\n"}, LISTED),
+        (PETS + " dog/9.png", {"splits/train.txt": "1\n3", "splits/test.txt": "2"}, LISTED),
+        (
+            "images/cat/1.png images/cat/2.png images/dog/3.png",
+            {
+                "meta/train.txt": "cat/1\ndog/3",
+                "meta/test.txt": "cat/2",
+                "meta/test.json": "{}",
+                "meta/labels.txt": "cat\ndog",
+            },
+            LISTED,
+        ),
+        # Masks, unlabelled images and directories without images.
+        ("cat/1.png cat/1_mask.png cat/1_mask_2.png dog/1.png", {}, BOTH),
+        ("cat/images/1.png cat/masks/1.png dog/images/1.png dog/masks/1.png", {}, BOTH),
+        ("images/cat/1.png images/dog/2.png annotations/trimaps/1.png annotations/trimaps/2.png", {}, BOTH),
+        ("cat/1.png dog/2.png masks/1.png masks/2.png", {}, BOTH),
+        ("images/1.png images/2.png masks/1.png", {"t.csv": "id,label\n1,cat\n2,dog"}, BOTH),
+        ("cat/1.png dog/1.png no_label/1.png", {}, BOTH),
+        ("images/cat/1.png images/dog/1.png", {"attributes/a.bin": "", "meta/README.md": ""}, BOTH),
+        ("train/cat/1.png train/dog/1.png test/cat/1.png", {"test/dog/.keep": ""}, TRAIN_AND_TEST),
+        # Other table formats, and paths from elsewhere.
+        (
+            "2024-01-05/1.png 2024-02-01/2.png",
+            {"metadata.jsonl": JSON_LINES.format("2024-01-05/1.png", "2024-02-01/2.png")},
+            BOTH,
+        ),
+        (
+            "train/1.png train/2.png test/1.png test/2.png",
+            dict.fromkeys(
+                ["train/metadata.jsonl", "test/metadata.jsonl"], JSON_LINES.format("1.png", "2.png")
+            ),
+            f"{TRAIN_AND_TEST} test:dog",
+        ),
+        (
+            "images/x.png images/y.png",
+            {"t.csv": "image,choice\n/data/upload/1/x.png,cat\nC:\\b\\y.png,dog"},
+            BOTH,
+        ),
+        (
+            "images_0/x.png images_1/x.png",
+            {"t.csv": "path,label\n/code/images_0/x.png,cat\n/code/images_1/x.png,dog"},
+            BOTH,
+        ),
     ],
 )
 def test_layouts(write_source, images, tables, expected):
@@ -107,14 +180,23 @@ def test_layouts(write_source, images, tables, expected):
             {},
             "training part, or a class like bus",
         ),
-        ("images/1.png masks/1.png", {}, "labels are missing"),
+        ("images/1.png masks/1.png", {}, "only the class images"),
         ("images_1/1.png images_2/2.png", {}, "labels are missing"),
         ("x/cat/1.png x/dog/1.png y/cat/1.png y/dog/1.png", {}, "hold the same directories"),
         (HAM, {"metadata.csv": "image_id,dx\ni1,nv\ni4,mel"}, "line 3 .*no file"),
         (HAM, {"metadata.csv": "image_id,colour,shape\ni1,a,b"}, "`label_column`"),
         (HAM, {"a.csv": "id,label\ni1,x", "b.csv": "id,label\ni2,y"}, "several tables"),
         ("x/1.png x/2.png y/3.png", {"t.csv": "id,label\n1,a\n2,b\n3,a"}, "Pass the table as the source"),
-        ("images/1.png masks/1.png", {"t.csv": "id,label\n1,a"}, "matches both"),
+        ("images_1/1.png images_2/1.png", {"t.csv": "id,label\n1,a"}, "matches both"),
+        ("images_1/1.png images_2/2.png", {"t.csv": "path,label\nimages_1/2.png,a"}, "in another directory"),
+        (PETS, {"scores.csv": "path,label\n1.png,cat\n3.png,cat"}, "differ from.*`exclude`"),
+        (PETS, {"stale.csv": "path,label\n9.png,cat"}, "no file.*`exclude`"),
+        (PETS, {"dog/t.csv": "path,label\n1.png,a\n2.png,b"}, "differ from.*`exclude`"),
+        (PETS, {"train_test_split.txt": "71 0\n72 1"}, "names no image.*`exclude`"),
+        (PETS, {"test.json": "[]"}, "names no image"),
+        (PETS, {"train1.txt": "1\n2", "test1.txt": "3", "test2.txt": "2"}, "puts 2 in train, but .*test2"),
+        (PETS, {"t.csv": "file,fold\n1.png,0\n2.png,1\n3.png,0"}, "'fold' .* looks like parts"),
+        ("cat/1.png dog/1.png", {"bird/.keep": ""}, "bird has no images"),
         (
             "train/cat/1.png train/dog/1.png val/1.png",
             {"val/t.csv": 'file,label\n1.png,"cat'},
@@ -137,6 +219,56 @@ def test_patterns_give_labels_and_groups(write_source):
         datasets.load(root, label_pattern="cat")
     with pytest.raises(InputError, match=r"`group_pattern` 1 does not match .*dog\.7"):
         datasets.load(root, label_pattern="cat|dog", group_pattern="1")
+
+
+def test_test_images_need_no_group(write_source):
+    data = datasets.load(write_source("train/a/p1.png train/b/p2.png test/a/x.png"), group_pattern=r"p(\d)")
+    assert data.groups[:2].tolist() == ["1", "2"] and len(set(data.groups)) == 3
+
+
+def test_a_table_finds_images_beside_its_directory(write_source):
+    root = write_source(
+        "videos/1.png videos/2.png", {"splits/all.csv": "path,label\n1.png,cat\nvideos/2.png,dog"}
+    )
+    assert format_rows(datasets.load(root / "splits/all.csv")) == format_rows(datasets.load(root)) == BOTH
+
+
+def test_photos_that_are_named_like_masks_are_not_dropped(write_source):
+    root = write_source("mask/1.png bare/1.png")
+    Image.fromarray(make_photos(1)[0]).save(root / "mask/1.png")
+    assert datasets.load(root, 4).class_names == ("bare", "mask")
+    (root / "bare/1_mask.png").write_bytes((root / "mask/1.png").read_bytes())
+    with pytest.raises(InputError, match=r"named like a mask.*`exclude`"):
+        datasets.load(root, 4)
+    assert [len(datasets.load(root, 4, exclude=x)) for x in ("*_mask.png", "none")] == [2, 3]
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sets(st.sampled_from(EXTRA_FILES)), st.sampled_from([None, "raw", "*.md"]))
+def test_every_file_is_used_or_counted(write_source, tmp_path, extras, exclude):
+    shutil.rmtree(tmp_path / "source", ignore_errors=True)
+    images, others = ([x for x in extras if x.endswith(".png") == kind] for kind in (True, False))
+    data = datasets.load(
+        write_source(" ".join([PETS, *images]), dict.fromkeys(others, "text")), exclude=exclude
+    )
+    counts = [int(re.match(r"Left out (\d+)", note)[1]) for note in data.notes]
+    assert len(data) + sum(counts) == 3 + len(extras) and data.class_names == ("cat", "dog")
+    assert len(data) == 3 + ("cat/raw/4.png" in extras and exclude != "raw")
+
+
+def test_a_zip_file_is_its_directory(write_source, tmp_path):
+    root = write_source("train/cat/1.png train/dog/1.png test/cat/1.png __MACOSX/train/._1.png")
+    file = shutil.make_archive(tmp_path / "a", "zip", tmp_path, root.name)
+    assert format_rows(datasets.load(file)) == TRAIN_AND_TEST
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("../outside.png", "")
+    with pytest.raises(InputError, match="outside the target directory"):
+        datasets.load(file)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a/1.png", "")
+        archive.filelist[0].file_size = 2**31
+    with pytest.raises(InputError, match=r"2\.0 GiB. The limits"):
+        datasets.load(file)
 
 
 def test_patterns_match_directories(write_source):

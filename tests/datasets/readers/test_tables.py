@@ -77,6 +77,13 @@ def test_a_split_column_gives_the_parts(write_table):
         ("path,label\nin/2.png,1\nin/10.png,1.000", "line 3 .*may or may not be"),
         ("path,a,b\nin/2.png,0,1\nin/10.png,,0", "line 3 .*'a' is empty"),
         ("path,label\n", "lists no images"),
+        (
+            "path,label\nin/2.png,a b\nin/10.png,a\nin/é 1.png,b\nin/2.png,c d",
+            "'a b' may be.*`label_separator`",
+        ),
+        ("path,label,species\nin/2.png,a,x\nin/10.png,a,y", "'species' .* looks like labels"),
+        ("path,label,kfold\nin/2.png,a,0\nin/10.png,b,1", "'kfold' .* looks like parts.*`part_column"),
+        ("path,label,group,patient\nin/2.png,a,1,p\nin/10.png,b,2,p\nin/é 1.png,b,2,q", "looks like groups"),
     ],
 )
 def test_invalid_tables_raise_input_error(write_table, text, message):
@@ -145,6 +152,32 @@ def test_multi_label_tables(write_table, text, options):
     data = datasets.load(write_table(text), **options)
     assert data.class_names == ("dog", "person") and data.groups is None
     assert data.labels.dtype == "uint8" and data.labels.tolist() == [[1, 1], [0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["cat dog", "cat", "dog"], ["dog|cat", "cat", "dog"], ['{"choices": ["cat", "dog"]}', "cat", ["dog"]]],
+)
+def test_cells_with_several_labels(write_table, tmp_path, cells):
+    frame = pd.DataFrame({"path": ["2.png", "10.png", "é 1.png"], "label": cells})
+    file = write_table(frame.to_csv(index=False))
+    assert datasets.load(file).labels.tolist() == [[1, 1], [1, 0], [0, 1]]
+    assert datasets.load(file, label_separator="none").num_classes == 3
+
+
+@pytest.mark.parametrize("kind", ["frame", "indexed frame", "xlsx", "jsonl"])
+def test_other_formats_equal_the_csv_file(write_table, tmp_path, monkeypatch, kind):
+    expected = datasets.load(file := write_table(CLEAN))
+    frame = pd.read_csv(file, dtype=str, keep_default_na=False)
+    with pd.ExcelWriter(tmp_path / "labels.xlsx") as workbook:
+        pd.DataFrame({"About": ["Some photos"]}).to_excel(workbook, sheet_name="Notes")
+        frame.to_excel(workbook, sheet_name="Data", startrow=2, index=False)
+    frame.to_json(tmp_path / "labels.jsonl", orient="records", lines=True)
+    monkeypatch.chdir(tmp_path)
+    data = datasets.load(
+        {"frame": frame, "indexed frame": frame.set_index("path")}.get(kind, f"labels.{kind}")
+    )
+    assert (data.digest(), data.groups.tolist()) == (expected.digest(), expected.groups.tolist())
 
 
 def test_pixel_tables_are_square_images(tmp_path):

@@ -6,10 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import make_data, make_photos, make_video
+from scenes import (
+    make_data,
+    make_fixed_camera,
+    make_patches,
+    make_photos,
+    make_tracks,
+    make_variants,
+    make_video,
+)
 
-from caps_keras import InputError, metrics
+from caps_keras import InputError
 from caps_keras.datasets import partition
+from caps_keras.datasets.splitting.partitions import create_folds
 from caps_keras.datasets.splitting.splits import sample_fraction
 
 pytestmark = pytest.mark.one_backend
@@ -49,8 +58,8 @@ def test_videos_are_held_out_whole(video_count, frame_count):
     images = np.concatenate([make_video(frame_count, seed) for seed in range(2 * video_count)])
     split = partition(make_data(images, videos // video_count), need_test=True)
     assert count_parts(split.parts, videos) == 1
-    assert split.method[1] == f"Found {len(videos)} images in {2 * video_count} sequences of similar frames."
-    assert split.method[2].endswith("in whole sequences.") and len(split.method) == 3
+    assert count_parts(split.duplicates.clusters, videos) == 1 and len(set(split.units)) == 2 * video_count
+    assert "in whole se" in split.method[2] and len(split.method) == 3
 
 
 def test_one_long_video_is_cut_into_two_blocks():
@@ -58,7 +67,10 @@ def test_one_long_video_is_cut_into_two_blocks():
     split = partition(make_data(images, np.arange(120) // 60))
     for is_held in (split.parts == "validation").reshape(2, 60):
         assert is_held.sum() == 9 and np.diff(is_held).sum() == 1
-    assert "cut into blocks" in split.method[2] and "may therefore be too high" in split.method[-1]
+    for parts in split.parts.reshape(2, 60):
+        gaps = np.subtract.outer(np.flatnonzero(parts == "train"), np.flatnonzero(parts == "validation"))
+        assert np.abs(gaps).min() >= 3
+    assert "cut, with a gap" in split.method[2] and "may therefore be too high" in split.method[-1]
 
 
 @pytest.mark.parametrize("has_groups", [False, True])
@@ -84,7 +96,7 @@ def test_classes_of_near_identical_images_are_split_with_a_warning(class_size):
     )
     split = partition(make_data(images, labels))
     assert np.bincount(labels[split.indices("validation")]).tolist() == [round(0.15 * class_size)] * 2
-    assert "left out" not in split.parts and "may therefore be too high" in split.method[-1]
+    assert (split.parts == "left out").sum() <= 4 and "may therefore be too high" in split.method[-1]
 
 
 def test_a_class_of_one_augmented_photo_is_only_trained_on():
@@ -120,7 +132,7 @@ def test_the_sources_parts_are_kept_and_their_copies_left_out_of_training():
         "The source's own validation images are kept as such.",
         "Found 4 images in 2 sets of copies.",
         "Labels differ within 1 set of copies.",
-        "Left out 2 copies of held-out images.",
+        "Left out 2 images too similar to an image of another part.",
     )
     assert partition(data, need_test=True).indices("test").tolist() == list(range(30, 40))
     with pytest.raises(InputError, match="group b lies in more than one split"):
@@ -143,10 +155,80 @@ def test_fractions_are_nested_and_stratified(labels):
     assert np.abs(np.bincount(labels[chosen[-2]]) - np.bincount(labels) / 2).max() <= 0.5
 
 
-def test_intervals():
-    assert metrics.format_accuracy(0.9, 100) == "90.0% (82.6-94.5)"
-    better, worse = (np.tile(np.arange(200) < correct, (3, 1)) for correct in (180, 140))
-    assert metrics.estimate_accuracy_difference(better, worse) == pytest.approx((0.2, 0.056), abs=0.001)
-    worse[0] = True
-    difference, margin = metrics.estimate_accuracy_difference(better, worse)
-    assert margin > difference > 0
+def count_leaks(parts, keys):
+    return np.isin(keys[np.isin(parts, ["validation", "test"])], keys[parts == "train"]).sum()
+
+
+@pytest.mark.parametrize(("photo_count", "variant_count"), [(30, 20), (16, 50)])
+def test_large_sets_of_variants_stay_whole(photo_count, variant_count):
+    photos = np.arange(photo_count).repeat(variant_count)
+    split = partition(make_data(make_variants(make_photos(photo_count), variant_count), photos % 2))
+    assert count_parts(split.parts, photos) == 1 and "sets of copies" in split.method[1]
+
+
+@pytest.mark.parametrize("variant_count", [4, 12])
+def test_no_image_of_a_random_test_part_keeps_a_copy_in_training(variant_count):
+    photos = np.arange(45).repeat(variant_count)
+    parts = np.where(np.random.default_rng(0).random(len(photos)) < 0.2, "test", "train")
+    data = make_data(make_variants(make_photos(45), variant_count), photos % 3, parts=parts)
+    actual = partition(data).parts
+    assert not count_leaks(actual, photos) and set(data.labels[actual == "train"]) == {0, 1, 2}
+    assert set(parts[actual == "test"]) == {"test"} and set(parts[actual == "train"]) == {"train"}
+
+
+def test_each_frequent_combination_is_trained_on_and_held_out():
+    labels = (np.random.default_rng(0).random((300, 2)) < 0.3).astype("uint8")
+    parts = partition(make_data(make_fixed_camera(labels), labels)).parts
+    for combination in np.unique(labels, axis=0):
+        own = parts[(labels == combination).all(1)]
+        assert np.mean(own == "train") > 0.7 and np.mean(own == "validation") > 0.05
+
+
+def test_one_patch_on_other_noise_is_no_copy():
+    labels, parts = np.arange(1200) // 30, np.resize(["train"] * 4 + ["test"], 1200)
+    assert np.mean(partition(make_data(make_patches(labels), labels, parts=parts)).parts == "left out") < 0.01
+
+
+def test_tracks_that_zoom_in_stay_whole():
+    tracks = np.arange(16).repeat(30)
+    data = make_data(np.concatenate([make_tracks(8, seed) for seed in (0, 1)]), tracks // 8)
+    assert count_parts(partition(data).parts, tracks) == 1
+
+
+@pytest.mark.parametrize("per_class", [30, 60, 200])
+def test_still_photos_are_no_sequences(fashion, per_class):
+    assert "sequence" not in " ".join(partition(fashion.sample_per_class(per_class)).method)
+
+
+@pytest.mark.parametrize("method", ["safe", "random"])
+def test_a_class_of_one_image_is_only_trained_on_in_every_fold(method):
+    folds = create_folds(make_data(make_photos(21), [0, 1] * 10 + [2]), 3, method)
+    assert (sum(fold.parts == "validation" for fold in folds) == [1] * 20 + [0]).all()
+    assert {fold.parts[20] for fold in folds} == {"train"}
+
+
+# For each picture of a class: its number of images, which are copies, and whether a model has seen it.
+PICTURES = st.lists(st.tuples(st.sampled_from([1, 1, 1, 3, 25]), st.integers(0, 9)), min_size=1, max_size=12)
+
+
+@settings(max_examples=30)
+@given(st.lists(PICTURES, min_size=1, max_size=3), st.booleans(), st.booleans(), st.integers(0, 99))
+def test_the_invariants_hold_on_generated_data(classes, has_groups, use_folds, seed):
+    # A large set that is most of its class could be a video, which may be cut.
+    classes = [[(1, 1)] * 12, *(x + [(1, 1)] * 30 * (max(x)[0] > 3) for x in classes)]
+    sizes, draws = np.array([picture for pictures in classes for picture in pictures]).T
+    pictures, rng = np.arange(len(sizes)).repeat(sizes), np.random.default_rng(seed)
+    images = make_photos(len(sizes), seed)[pictures] * rng.uniform(0.7, 1, (len(pictures), 1, 1, 1))
+    labels, is_seen = np.arange(len(classes)).repeat(list(map(len, classes)))[pictures], draws[pictures] == 0
+    groups = np.where(labels > 0, pictures // 2, -1 - pictures) if has_groups else None
+    data = make_data(images.astype("uint8"), labels, groups=groups)
+    splits = (
+        create_folds(data, 3, seed=seed, is_seen=is_seen)
+        if use_folds
+        else [partition(data, "safe", seed, True, is_seen)]
+    )
+    for parts in (split.parts for split in splits):
+        assert count_parts(parts, pictures) == count_parts(parts, pictures if groups is None else groups) == 1
+        assert set(labels[parts == "train"]) == set(labels) and "left out" not in parts
+        assert set(parts[is_seen]) <= {"train"} and "validation" in parts
+    assert sum(split.parts == "validation" for split in splits).max() == 1

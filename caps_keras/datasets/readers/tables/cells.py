@@ -1,17 +1,21 @@
-"""From the text of a CSV file to a frame of strings, wherever its header is."""
+"""From a table in any format to a frame of strings, wherever its header is."""
 
 from __future__ import annotations
 
 import csv
 import io
 import itertools
+import json
 import sys
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from caps_keras.datasets.options import ReadOptions
-from caps_keras.datasets.readers import columns
+from caps_keras.datasets.readers.tables import columns
 from caps_keras.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,14 +23,79 @@ if TYPE_CHECKING:
 
 SEPARATORS = ",;\t| "
 MAX_HEADER_ROW = 20
+MAX_WORKBOOK_BYTES = 2**30
 
 
 def read_cells(file: Path, options: ReadOptions) -> pd.DataFrame:
     """The non-empty rows, indexed by line number. The headings may repeat or be empty."""
+    if file.suffix.lower() == ".xlsx":
+        return _read_workbook(file, options)
     try:
         text = file.read_text(encoding="utf-8-sig") + "\n"
     except UnicodeDecodeError as error:
         raise InputError(f'Cannot read {file}: {error}. Save it as "CSV UTF-8".') from error
+    return (
+        _read_json_lines(file, text) if file.suffix.lower() == ".jsonl" else _parse_text(file, text, options)
+    )
+
+
+def convert_frame(file: Path, frame: pd.DataFrame) -> pd.DataFrame:
+    """A program's `frame` as `read_cells` gives a table. Its rows are numbered from 0."""
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    if frame.empty:
+        raise columns.UnlabelledTableError(f"{file} lists no images.")
+
+    def format_cell(value: object) -> str:
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        return (
+            json.dumps(value, default=str) if isinstance(value, list | tuple | dict) else str(value).strip()
+        )
+
+    cells = frame.astype(object).where(frame.notna(), "").map(format_cell).astype(object)
+    return cells.set_axis([str(name).strip() for name in frame.columns], axis=1)
+
+
+def _read_json_lines(file: Path, text: str) -> pd.DataFrame:
+    import pandas as pd
+
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                records[number] = {**json.loads(line)}
+            except (ValueError, TypeError) as error:
+                raise InputError(f"Cannot use line {number} of {file}: it is not a JSON object.") from error
+    return convert_frame(file, pd.DataFrame(list(records.values()), dtype=object)).set_axis(list(records))
+
+
+def _read_workbook(file: Path, options: ReadOptions) -> pd.DataFrame:
+    """The one sheet that lists images."""
+    import pandas as pd
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise ValueError(f"it unpacks to more than {MAX_WORKBOOK_BYTES // 2**30} GiB")
+        sheets = pd.read_excel(file, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
+    except Exception as error:  # a damaged file fails in zipfile, XML or openpyxl, each in its own way
+        raise InputError(f"Cannot read {file}: {error}") from error
+    frames, errors = {}, []
+    for name, sheet in sheets.items():
+        try:
+            frames[name] = _parse_text(
+                file, sheet.to_csv(index=False, header=False, lineterminator="\n"), options
+            )
+        except columns.UnlabelledTableError as error:
+            errors.append(error)
+    if len(frames) > 1:
+        names = " and ".join(map(repr, frames))
+        raise InputError(f"The sheets {names} of {file} both list images. Save each as its own file.")
+    if not frames:
+        raise errors[0]
+    return next(iter(frames.values()))
+
+
+def _parse_text(file: Path, text: str, options: ReadOptions) -> pd.DataFrame:
     separator, header, start = _find_header(file, text, options)
     rows = {}
     for line, cells in itertools.islice(_parse_records(file, text, separator, len(header)), start, None):

@@ -2,10 +2,7 @@
 
 import contextlib
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,20 +13,15 @@ from caps_keras.datasets.decoding.images import select_resize_rule
 from caps_keras.datasets.labels import unify_spellings
 from caps_keras.datasets.options import ReadOptions
 from caps_keras.datasets.readers.manifest import PART_PATTERNS
+from caps_keras.datasets.readers.tables.label_cells import list_measurements
 from caps_keras.datasets.record import PARTS, ImageData, ImageHeader
-from caps_keras.errors import InputError
 
 KEY_SUFFIXES = dict(zip(PARTS, ("train", "val", "test"), strict=True))
 ROLE_PATTERNS = {"x": "x|images?|imgs?|data|inputs?", "y": "y|labels?|targets?"}
+# An array with a shorter side, and another so many times as long, is a signal with a few channels.
+MIN_IMAGE_SIDE, MAX_THIN_RATIO = 10, 8
+VOLUME_HINT = "For signals and volumes, see the 1-D and 3-D examples in docs/layers.md."
 NOMINAL_RANGES = (pixels.UNIT_RANGE, pixels.BYTE_RANGE)
-
-
-def load_npz(path: Path, options: ReadOptions) -> ImageData:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return read_arrays(archive, options)
-    except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot use {path}: {error}") from error
 
 
 def read_arrays(archive: Mapping[str, ArrayLike], options: ReadOptions) -> ImageData:
@@ -103,7 +95,7 @@ def convert_arrays(arrays: Mapping[str, np.ndarray], options: ReadOptions) -> di
     ranges = {key: pixel_range or _select_part_range(value, options) for key, value in extrema.items()}
     # 0..1 and 0..255 cannot be confused, so they may differ between parts and need not be stored.
     if not pixel_range and not set(ranges.values()) <= set(NOMINAL_RANGES):
-        shared_range = pixels.select_pixel_range(list(extrema.values()))
+        shared_range = pixels.select_pixel_range(list(extrema.values()), options.legacy_range)
         ranges = dict.fromkeys(ranges, shared_range)
         pixel_range = None if shared_range in NOMINAL_RANGES else shared_range
     scaled = [pixels.scale_pixels(x, ranges[key]) if key in ranges else x for key, x in arrays.items()]
@@ -123,7 +115,7 @@ def _select_part_range(extrema: pixels.Extrema, options: ReadOptions) -> tuple[f
             return pixels.BYTE_RANGE
         if extrema.high <= 1:
             return pixels.UNIT_RANGE
-    return pixels.select_pixel_range([extrema])
+    return pixels.select_pixel_range([extrema], options.legacy_range)
 
 
 def _encode_labels(parts: list[np.ndarray], names: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -148,20 +140,46 @@ def _encode_labels(parts: list[np.ndarray], names: np.ndarray | None) -> tuple[n
 
 
 def _validate_images(key: str, x: np.ndarray) -> np.ndarray:
+    sides = x.shape[1:3] if x.ndim > 2 else (*x.shape[1:], 1)
+    is_signal = x.ndim > 1 and min(sides) < MIN_IMAGE_SIDE and max(sides) >= MAX_THIN_RATIO * min(sides)
+    is_volume = x.ndim == 5 or (x.ndim == 4 and x.shape[1] == x.shape[2] == x.shape[3] > 4)
+    if (
+        x.ndim == 4
+        and x.shape[3] > 4
+        and x.shape[1] != x.shape[2]
+        and (x.shape[1] <= 4 or x.shape[2] == x.shape[3])
+    ):
+        hint = f" {VOLUME_HINT}" * (x.shape[1] > 4)
+        raise ValueError(
+            f"{key} has its channels first, {x.shape}. Move them last: np.moveaxis(x, 1, -1).{hint}"
+        )
+    if x.size and (is_signal or is_volume):
+        content = "volumes" if is_volume else "signals or flattened rows"
+        raise ValueError(
+            f"{key} has the shape {x.shape}, so it holds {content}, "
+            f"not images (n, height, width[, channels]). {VOLUME_HINT}"
+        )
     if x.ndim not in (3, 4) or x.dtype.kind not in "uifb" or not x.size:
         raise ValueError(f"{key} must be numbers of shape (n, height, width[, channels]), not {x.shape}.")
-    x = x[..., None] if x.ndim == 3 else x
-    _, height, width, channels = x.shape
-    if channels > 4 and height != width and (height <= 4 or width == channels):
-        raise ValueError(f"{key} has its channels first, {x.shape}. Move them last: np.moveaxis(x, 1, -1).")
-    return x
+    return x[..., None] if x.ndim == 3 else x
 
 
 def _convert_labels(key: str, y: np.ndarray) -> np.ndarray:
+    """Multi-hot rows, integers, or names as a table would give them."""
+    if y.dtype == object:
+        if any(x is None or (str(x) in ("nan", "<NA>", "NaT") and not isinstance(x, str)) for x in y.flat):
+            raise ValueError(f"{key} has a missing label.")
+        y = np.array(y.tolist())
+        if y.dtype.kind == "U" and all(re.fullmatch(r"0|-?[1-9]\d{,17}", x) for x in y.flat):
+            y = y.astype("int64")
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all():
         return y.astype("uint8")
     if y.shape[1:] not in ((), (1,)) or (y.dtype.kind == "f" and not np.isfinite(y).all()):
         raise ValueError(f"{key} must give each image a class number, a class name, or a row of 0s and 1s.")
-    if y.dtype.kind == "f" and (fractions := y[y != np.round(y)]).size:
-        raise ValueError(f"{key} holds measured values such as {fractions[0]:g}, but this is classification.")
-    return y.reshape(-1).astype(str if y.dtype.kind in "US" else "int64")
+    if y.dtype.kind == "f" and (y != np.round(y)).any():
+        y = y.astype(str)
+        if fractions := list_measurements(y.ravel().tolist()):
+            raise ValueError(
+                f"{key} holds measured values such as {fractions[0]}, but this is classification."
+            )
+    return y.reshape(-1).astype("int64" if y.dtype.kind in "uifb" else str)

@@ -7,9 +7,9 @@ import numpy as np
 
 from caps_keras.datasets.labels import encode_labels
 from caps_keras.datasets.options import PATTERN_OPTIONS, ReadOptions
+from caps_keras.datasets.readers.arrays import convert_arrays
 from caps_keras.datasets.readers.manifest import encode_groups
-from caps_keras.datasets.readers.npz import convert_arrays
-from caps_keras.datasets.readers.tables import Table
+from caps_keras.datasets.readers.tables.table import Table
 from caps_keras.datasets.record import ImageData
 from caps_keras.errors import InputError
 
@@ -21,7 +21,7 @@ def load_pixel_tables(tables: Sequence[tuple[Table, str | None]], options: ReadO
     label_names = [names for table, _ in tables for names in table.read_labels(options.label_separator)]
     parts = [part or "train" for table, default in tables for part in table.read_parts(default)]
     declared_classes = first.label_headings if len(first.label_headings) > 1 else ()
-    labels, class_names = encode_labels(label_names, parts, declared_classes, bool(options.label_separator))
+    labels, class_names = encode_labels(label_names, parts, declared_classes, options.has_label_separator)
     try:
         images = convert_arrays({table.file.name: _read_pixels(table) for table, _ in tables}, options)
     except InputError:

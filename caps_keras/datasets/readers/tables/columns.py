@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from caps_keras.datasets.labels import fold_label, normalize_label
 from caps_keras.datasets.options import ReadOptions
 from caps_keras.datasets.readers.listing import has_image_suffix
-from caps_keras.datasets.readers.manifest import split_words
+from caps_keras.datasets.readers.manifest import parse_part, split_words
 from caps_keras.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ ID_PATTERNS = ("(image|img|file|photo|isic)(id|index)", "id(code)?")
 LABEL_PATTERNS = (
     "label",
     "labels?|class(name|label)?|category|target",
-    "labelname|categoryname|classes|tags|dx|diagnosis|breed|species",
+    "labelname|categoryname|classes|choices?|tags|dx|diagnosis|breed|species",
     "(label|class|category)(id|index)|.+labels?",
 )
 GROUP_PATTERNS = ("group", "(group|signer|patient|subject|person|video)(id)?")
@@ -31,7 +31,12 @@ GROUP_PATTERNS = ("group", "(group|signer|patient|subject|person|video)(id)?")
 REPEATED_GROUP_PATTERN = (
     "(lesion|study|case|series|session|participant|slide|scan|exam|writer|user)(u?id|no|number)"
 )
-PART_PATTERNS = ("part", "split|partition|set|subset")
+PART_PATTERNS = ("part", "(data|dataset|traintest)?split|partition|set|subset")
+# A 0/1 column that marks the images of one part, and a column of folds, which names no part.
+PART_FLAG_PATTERN, FOLD_PATTERN = (
+    "is(train|training|val|valid|validation|test)(ing)?(set|image)?",
+    "(k|cv)?fold(id)?",
+)
 PIXEL_PATTERN = r"(pixel|pix|px)?\d+|\d+x\d+"
 MIN_PIXEL_COUNT = 16
 BINARY_VALUES = {"0": False, "1": True, "false": False, "true": True}
@@ -86,6 +91,10 @@ def _find_pixel_columns(header: Sequence[str]) -> list[int]:
     return indices if is_header and not _match_headings(header, PATH_PATTERNS) else []
 
 
+def find_label_headings(header: Sequence[str]) -> list[int]:
+    return _match_headings(header, LABEL_PATTERNS)
+
+
 def has_path_heading(header: Sequence[str], options: ReadOptions) -> bool:
     if options.path_column:
         return bool(_find_heading(header, options.path_column))
@@ -100,7 +109,11 @@ def is_complete_header(header: Sequence[str], options: ReadOptions) -> bool:
     return bool(_find_pixel_columns(header) or (has_label and has_path_heading(header, options)))
 
 
-def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Columns:
+def select_columns(
+    file: Path, frame: pd.DataFrame, options: ReadOptions, needs_label: bool = True
+) -> Columns:
+    """Without `needs_label`, only the path, the part and the group are looked for."""
+    options = options if needs_label else dataclasses.replace(options, label_pattern=".", label_column=None)
     headings = list(frame.columns)
     # A heading is blanked here once its column has a role.
     free = headings.copy()
@@ -108,8 +121,9 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
     def take_column(indices: list[int], role: str) -> int | None:
         if len(indices) > 1:
             names = " and ".join(repr(headings[index]) for index in indices)
-            advice = "Rename one" if role == "part" else f"Select one with `{role}_column`"
-            raise InputError(f"{file} has {len(indices)} columns for the {role}: {names}. {advice}.")
+            raise InputError(
+                f"{file} has {len(indices)} columns for the {role}: {names}. Select one with `{role}_column`."
+            )
         for index in indices:
             free[index] = ""
         return indices[0] if indices else None
@@ -132,6 +146,9 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
 
     path = take_option(options.path_column, "path")
     group = None if options.group_column == "none" else take_option(options.group_column, "group")
+    part = None if options.part_column == "none" else take_option(options.part_column, "part")
+    if not options.part_column:
+        part = take_column(_match_headings(free, [PART_FLAG_PATTERN])[:1], "part")
     label_names = [options.label_column] if options.label_column else []
     if options.label_column and not _find_heading(free, options.label_column):
         label_names = options.label_column.split(",")
@@ -158,7 +175,9 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
         labels = binary if len(binary) > 1 else []
         for index in labels:
             free[index] = ""
-    part = take_column(_match_headings(free, PART_PATTERNS), "part")
+    if part is None and not options.part_column:
+        by_content = [index for index, name in enumerate(free) if name and _holds_parts(frame.iloc[:, index])]
+        part = take_column(_match_headings(free, PART_PATTERNS) or by_content, "part")
     if not options.group_column and not options.group_pattern:
         group = take_column(_select_coarsest(frame, _match_headings(free, GROUP_PATTERNS)), "group")
 
@@ -183,7 +202,47 @@ def select_columns(file: Path, frame: pd.DataFrame, options: ReadOptions) -> Col
     if group is None and not options.group_column and not options.group_pattern:
         names = ["" if index in labels else name for index, name in enumerate(free)]
         group = take_column(_select_coarsest(frame, _find_repeated_ids(frame, names, labels)), "group")
-    return Columns(path, labels, group, part, pixels, is_label_inferred, is_group_optional)
+    columns = Columns(path, labels, group, part, pixels, is_label_inferred, is_group_optional)
+    _reject_unused_columns(
+        file, frame, ["" if i in labels else x for i, x in enumerate(free)], columns, options
+    )
+    return columns
+
+
+def _reject_unused_columns(
+    file: Path, frame: pd.DataFrame, free: list[str], columns: Columns, options: ReadOptions
+) -> None:
+    """A column that looks like labels, parts or groups must follow from the used one, or an option."""
+    frame = frame.set_axis(range(len(free)), axis=1)
+    for index in (index for index, name in enumerate(free) if name and frame[index].nunique() > 1):
+        heading, role = [free[index]], None
+        if _match_headings(heading, LABEL_PATTERNS) and not (options.label_column or options.label_pattern):
+            role = None if _is_functionally_dependent(frame, columns.labels, index) else "label"
+        elif _match_headings(heading, [*PART_PATTERNS, PART_FLAG_PATTERN, FOLD_PATTERN]) or _holds_parts(
+            frame[index]
+        ):
+            is_implied = columns.part is not None and _is_functionally_dependent(frame, [columns.part], index)
+            role = None if options.part_column or is_implied or index == columns.group else "part"
+        elif (
+            _match_headings(heading, [*GROUP_PATTERNS, REPEATED_GROUP_PATTERN]) and columns.group is not None
+        ):
+            is_nested = _is_functionally_dependent(frame[frame[index] != ""], [index], columns.group)
+            role = None if options.group_column or is_nested else "group"
+        if role:
+            advice = ' Folds can be `group_column`, and `part_column="none"` ignores it.'
+            raise InputError(
+                f"The column {free[index]!r} of {file} looks like {role}s, and would not be used. "
+                f"Select the column of {role}s with `{role}_column`.{advice * (role == 'part')}"
+            )
+
+
+def _holds_parts(cells: pd.Series) -> bool:
+    values = [x for x in cells.unique() if x]
+    return (
+        1 < len(values) < 10
+        and all(parse_part(x) and not is_image_path(x) for x in values)
+        and len(set(map(parse_part, values))) > 1
+    )
 
 
 def _format_headings(headings: Sequence[str]) -> str:

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import re
-import unicodedata
-from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from caps_keras.datasets.labels import fold_label, normalize_label
+from caps_keras.datasets.labels import fold_label
 from caps_keras.datasets.options import ReadOptions
-from caps_keras.datasets.readers.cells import read_cells
-from caps_keras.datasets.readers.columns import (
+from caps_keras.datasets.readers.listing import natural_sort_key
+from caps_keras.datasets.readers.manifest import PART_PATTERNS, Manifest, ManifestRow, parse_part
+from caps_keras.datasets.readers.tables import label_cells
+from caps_keras.datasets.readers.tables.cells import convert_frame, read_cells
+from caps_keras.datasets.readers.tables.columns import (
     BINARY_VALUES,
     Columns,
     UnlabelledTableError,
-    is_number,
     select_columns,
 )
-from caps_keras.datasets.readers.listing import list_entries, natural_sort_key, scan_directory
-from caps_keras.datasets.readers.manifest import PART_PATTERNS, Manifest, ManifestRow, parse_part
+from caps_keras.datasets.readers.tables.paths import PathResolver
 from caps_keras.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Fractional labels are classes, such as grades, if there are at most this many and each has a few rows.
-MAX_FRACTIONAL_CLASSES, MIN_ROWS_PER_FRACTIONAL_CLASS = 10, 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,10 +59,23 @@ class Table:
             rows = zip(*flags, strict=True) if flags else [()] * len(self.frame)
             names = self.label_headings
             return [tuple(itertools.compress(names, row)) for row in rows]
-        cells = self.get_cells(self.columns.labels[0], "label", allow_empty=bool(separator))
+        cells = self.get_cells(self.columns.labels[0], "label", allow_empty=True)
+        lists = {cell: label_cells.parse_list(cell) for cell in cells.unique()}
+        if separator != "none" and any(x is not None for x in lists.values()):
+            return [(cell,) * bool(cell) if (x := lists[cell]) is None else x for cell in cells]
+        if fractions := [] if separator else label_cells.list_measurements(list(cells)):
+            raise InputError(
+                f"The column {self.label_headings[0]!r} of {self.file} holds measured values "
+                f"({', '.join(fractions[:3])}), but this is classification. Bin them into named classes, "
+                "or select another column with `label_column`."
+            )
+        try:
+            separator = None if separator == "none" else separator or label_cells.find_separator(lists.keys())
+        except ValueError as error:
+            raise InputError(f"Cannot use {self.file}: its label {error}") from None
         if separator:
-            return [tuple(filter(None, map(str.strip, cell.split(separator)))) for cell in cells]
-        self._reject_measurements(cells)
+            return [label_cells.split_cell(cell, separator) for cell in cells]
+        self.reject_rows(cells == "", "its label is empty")
         spellings = set(cells)
         for label in sorted(spellings):
             # "1.000" is 1 or 1000, and "cat." is "cat" or an abbreviation.
@@ -82,18 +90,6 @@ class Table:
         self.reject_rows(flags.isna(), f"its {role} must be 0 or 1", cells)
         return flags
 
-    def _reject_measurements(self, cells: pd.Series) -> None:
-        values = list(dict.fromkeys(map(normalize_label, cells.unique())))
-        numbers = list(filter(is_number, values))
-        fractions = [value for value in numbers if re.search(r"[.,]\d*[1-9]|[eE]-", value)]
-        limit = min(MAX_FRACTIONAL_CLASSES, len(cells) / MIN_ROWS_PER_FRACTIONAL_CLASS)
-        if fractions and len(numbers) > max(limit, len(values) / 2):
-            raise InputError(
-                f"The column {self.label_headings[0]!r} of {self.file} holds measured values "
-                f"({', '.join(fractions[:3])}), but this is classification. Bin them into named classes, "
-                "or select another column with `label_column`."
-            )
-
     def read_groups(self) -> list[str | None]:
         if self.columns.group is None:
             return [None] * len(self.frame)
@@ -105,6 +101,11 @@ class Table:
     def read_parts(self, default: str | None) -> list[str | None]:
         if self.columns.part is None:
             return [default] * len(self.frame)
+        if (marked := parse_part(re.sub("(?i)^is", "", self.frame.columns[self.columns.part]))) and set(
+            map(fold_label, self.frame.iloc[:, self.columns.part].unique())
+        ) & BINARY_VALUES.keys():
+            other = "test" if marked == "train" else default or "train"
+            return [marked if flag else other for flag in self._read_flags(self.columns.part)]
         cells = self.get_cells(self.columns.part, "part")
         parts = cells.map(parse_part)
         self.reject_rows(parts.isna(), f"its split must be one of {', '.join(PART_PATTERNS)}", cells)
@@ -127,18 +128,21 @@ class Table:
         return f"the table {self.file.name} ({', '.join(phrases)})", notes
 
 
-def read_table(file: Path, options: ReadOptions) -> Table:
-    frame = read_cells(file, options)
+def read_table(file: Path, options: ReadOptions, frame: pd.DataFrame | None = None) -> Table:
+    """The table in `file`, or a program's `frame`, which `file` then names in messages."""
+    frame = read_cells(file, options) if frame is None else convert_frame(file, frame)
     columns = select_columns(file, frame, options)
     if columns.labels and (frame.iloc[:, columns.labels] == "").all(axis=None):
         raise UnlabelledTableError(f"The labels in {file} are all empty.")
     return Table(file, frame, columns)
 
 
-def create_manifest(table: Table, default_part: str | None, options: ReadOptions) -> Manifest:
+def create_manifest(
+    table: Table, default_part: str | None, resolver: PathResolver, options: ReadOptions
+) -> Manifest:
     """A row for each image. Without `default_part`, the part is that of the image's directory."""
     assert table.columns.path is not None
-    resolver, rows = _PathResolver(table.file.parent), []
+    rows = []
     for (line, cell), labels, part, group in zip(
         table.get_cells(table.columns.path, "path").items(),
         table.read_labels(options.label_separator),
@@ -155,61 +159,3 @@ def create_manifest(table: Table, default_part: str | None, options: ReadOptions
     rows.sort(key=lambda row: natural_sort_key(str(row.path)))
     names = table.label_headings
     return Manifest(rows, *table.describe(), names if len(names) > 1 else (), (table.file,))
-
-
-class _PathResolver:
-    """Resolves a path with either slash, in any case or Unicode form, or without directory or extension."""
-
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self._list_directory = functools.cache(_index_entries)
-
-    def resolve_path(self, cell: str, part: str) -> Path:
-        text = cell.replace("\\", "/")
-        if (path := self._match_spelling(self.directory / text)).is_file():
-            return path
-        relative = PurePosixPath(_fold_name(text))
-        suffix = f"/{relative.parent}" if relative.parent.parts else ""
-        matches = self._images_by_name.get(relative.name) or self._images_by_name.get(
-            normalize_label(text), []
-        )
-        matches = [match for match in matches if _fold_name(match.parent.as_posix()).endswith(suffix)]
-        if not matches:
-            raise ValueError(f"there is no file {path}, and no image of that name under {self.directory}.")
-        # Ids often start again in each part.
-        if len(matches) > 1:
-            matches = [match for match in matches if self.get_part(match) == part] or matches
-        if len(matches) > 1:
-            raise ValueError(f"{cell!r} matches both {matches[0]} and {matches[1]}. Give its relative path.")
-        return matches[0]
-
-    def get_part(self, path: Path) -> str | None:
-        """The part that the first directory of `path` below the table names."""
-        names = path.relative_to(self.directory).parts[:-1] if path.is_relative_to(self.directory) else ()
-        return parse_part(names[0]) if names else None
-
-    def _match_spelling(self, path: Path) -> Path:
-        if path == path.parent or path.exists():
-            return path
-        parent = self._match_spelling(path.parent)
-        matches = self._list_directory(parent).get(_fold_name(path.name), [])
-        return parent / (matches[0] if len(matches) == 1 else path.name)
-
-    @functools.cached_property
-    def _images_by_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in scan_directory(self.directory).collect_images():
-            for name in {path.name, path.stem}:
-                index[_fold_name(name)].append(path)
-        return index
-
-
-def _index_entries(directory: Path) -> dict[str, list[str]]:
-    index = defaultdict(list)
-    for entry in list_entries(directory) if directory.is_dir() else []:
-        index[_fold_name(entry.name)].append(entry.name)
-    return index
-
-
-def _fold_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
