@@ -31,6 +31,9 @@ Source = Annotated[str, Argument(help=SOURCES)]
 Model = Annotated[
     Path, Argument(help="A .keras file, the directory of a training run, sample or sign_digits.")
 ]
+KnownThreshold = Annotated[
+    float, Option(metavar="FACTOR", help="Multiplies the limit of is_known. Below 1, fewer images are known.")
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -91,6 +94,7 @@ def predict(
     segments: Annotated[
         bool, Option("--segments", help="A row for each run of frames of one label.")
     ] = False,
+    known_threshold: KnownThreshold = 1,
     **options: Any,
 ) -> None:
     """Label images and the frames of videos, as CSV on standard output."""
@@ -107,7 +111,7 @@ def predict(
         process.print_device()
         for index, rows in enumerate(
             prediction.predict_in_chunks(
-                model, paths, top_k, options["pixel_range"], fps, segments, report_unreadable
+                model, paths, top_k, options["pixel_range"], fps, segments, known_threshold, report_unreadable
             )
         ):
             sys.stdout.buffer.write(spreadsheet.format_csv(rows, header=not index).encode())
@@ -189,12 +193,13 @@ def serve(
     context: typer.Context,
     model: Model = Path("sign_digits"),
     port: Annotated[int | None, Option(min=1, max=65535, metavar="N", show_default="from 7860")] = None,
+    known_threshold: KnownThreshold = 1,
 ) -> None:
     """Open a page on this machine that labels a live camera, images and videos."""
     with process.run_command(context):
         from caps_keras.cli import serving
 
-        serving.serve_model(model, port)
+        serving.serve_model(model, port, known_threshold)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from caps_keras.errors import InputError
 from caps_keras.progress import create_console
 
 
-def serve_model(model: Path, port: int | None) -> None:
+def serve_model(model: Path, port: int | None, known_threshold: float) -> None:
     """Runs until the process is interrupted or terminated, and then deletes the uploads."""
     if not importlib.util.find_spec("gradio"):
         raise InputError('serve needs Gradio. Run `pip install ".[app]"` in the clone.')
@@ -22,7 +22,7 @@ def serve_model(model: Path, port: int | None) -> None:
     from caps_keras.inference.model_files import list_examples
     from caps_keras.inference.predictor import Predictor
 
-    handlers = Handlers(Predictor(model))
+    handlers = Handlers(Predictor(model, known_threshold))
     handlers.recognizer.recognize_frame(np.zeros((8, 8, 3), "uint8"))  # compiles before the first frame
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="caps-keras-") as directory:

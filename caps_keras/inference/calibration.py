@@ -15,8 +15,9 @@ from caps_keras import tasks
 from caps_keras.inference.scoring import Outputs, compute_outputs
 from caps_keras.tasks import Task
 
-# The share of validation images that count as known. It is above 95%, since new images differ more.
-KNOWN_FRACTION = 0.98
+# The limit of `is_known` is this multiple of the validation images' median distance, and admits from
+# MIN_KNOWN_FRACTION to KNOWN_FRACTION of them.
+MEDIAN_RATIO, MIN_KNOWN_FRACTION, KNOWN_FRACTION = 1.9, 0.9, 0.98
 MAX_PROTOTYPES = 512
 TEMPERATURE_RANGE = (0.02, 100)
 
@@ -115,9 +116,11 @@ def fit_prototypes(features: np.ndarray) -> np.ndarray:
 
 
 def fit_max_distance(distances: np.ndarray) -> float:
-    """The conformal quantile: a new image like these is within it with a probability of `KNOWN_FRACTION`."""
+    """The conformal quantile for `KNOWN_FRACTION`, unless a few outliers put it far above the median."""
     rank = min(len(distances), math.ceil(KNOWN_FRACTION * (len(distances) + 1)))
-    return float(np.sort(distances)[rank - 1]) + 1e-4  # backends differ by rounding
+    lowest = np.quantile(distances, MIN_KNOWN_FRACTION, method="lower")
+    limit = np.clip(MEDIAN_RATIO * np.median(distances), lowest, np.sort(distances)[rank - 1])
+    return float(limit) + 1e-4  # backends differ by rounding
 
 
 def fit_temperature(task: Task, logits: np.ndarray, labels: np.ndarray) -> float:

@@ -18,7 +18,10 @@ from caps_keras.models.custom import adapt_model
 
 
 class Predictor:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, known_threshold: float = 1) -> None:
+        if not (isinstance(known_threshold, int | float) and 0 < known_threshold < np.inf):
+            raise InputError(f"`known_threshold` must be a number above 0, not {known_threshold!r}.")
+        self.known_threshold = known_threshold
         self.model = adapt_model(open_model(model))
         self.task, self.calibration = tasks.create_task(self.model), read_calibration(self.model)
 
@@ -37,7 +40,9 @@ class Predictor:
         for outputs in iterate_outputs(self.model, images.__getitem__, np.arange(len(images))):
             scores.append(outputs.scores)
             if self.calibration:
-                distances.append(self.calibration.compute_relative_distances(outputs.features))
+                distances.append(
+                    self.calibration.compute_relative_distances(outputs.features) / self.known_threshold
+                )
         return self.calibrate_scores(np.concatenate(scores), task), np.concatenate(
             distances
         ) if distances else None

@@ -39,6 +39,7 @@ def predict(
     pixel_range: PixelRange | None = None,
     fps: float | None = None,
     segments: bool = False,
+    known_threshold: float = 1,
 ) -> pd.DataFrame:
     """Label images and the frames of videos.
 
@@ -51,6 +52,7 @@ def predict(
         pixel_range: The raw values of deep images that become 0 and 255. By default the model's.
         fps: Take this many frames a second, instead of all.
         segments: Give a row for each run of frames of one label, with its `start` and `end`.
+        known_threshold: Multiplies the limit of `is_known`. Below 1, fewer images are known.
 
     Returns:
         Rows of `path`, `label`, `score` and `is_known`, and of `time` in seconds if there is a video. For a
@@ -63,7 +65,9 @@ def predict(
         >>> predict("sample", np.zeros((3, 28, 28), "uint8"), top_k=2).shape
         (6, 4)
     """
-    return pd.concat(predict_in_chunks(model, paths, top_k, pixel_range, fps, segments), ignore_index=True)
+    return pd.concat(
+        predict_in_chunks(model, paths, top_k, pixel_range, fps, segments, known_threshold), ignore_index=True
+    )
 
 
 def predict_in_chunks(
@@ -73,6 +77,7 @@ def predict_in_chunks(
     pixel_range: PixelRange | None,
     fps: float | None,
     segments: bool,
+    known_threshold: float,
     on_unreadable: Callable[[InputError], None] | None = None,
 ) -> Iterator[pd.DataFrame]:
     """`predict`, a few hundred images at a time. With `on_unreadable`, it skips unreadable files."""
@@ -82,7 +87,7 @@ def predict_in_chunks(
     pixel_range, given = ReadOptions(pixel_range=pixel_range, fps=fps).pixel_range, _list_inputs(inputs)
     is_in_memory = not isinstance(given, list) or is_image_list(given)
     files = [] if is_in_memory else [(file, video.is_video(file)) for file in _list_files(given)]
-    predictor = Predictor(model)
+    predictor = Predictor(model, known_threshold)
     preprocessor = predictor.model.preprocessor
     preprocessor = dataclasses.replace(preprocessor, pixel_range=pixel_range or preprocessor.pixel_range)
     items = (

@@ -127,7 +127,18 @@ def test_the_temperature_is_that_of_the_labels_distribution(task):
 def test_chance_follows_the_classes_frequencies():
     labels, task = np.array([0] * 9 + [1]), tasks.SingleLabelTask(("a", "b"))
     assert Evaluation(np.eye(2)[0 * labels], labels, task, labels, labels).chance_accuracy == 0.9
-    assert task.compute_chance_accuracy(labels, np.eye(2)[np.arange(10) % 2]) == 0.5
+    assert Evaluation(np.eye(2)[np.arange(10) % 2], labels, task, labels, labels).chance_accuracy == 0.9
+
+
+@pytest.mark.one_backend
+def test_one_outlier_does_not_set_the_limit_of_is_known(fashion):
+    distances = np.r_[np.linspace(0.05, 0.15, 49), 0.8]
+    assert 0.15 < calibration.fit_max_distance(distances) < 0.2
+    model = caps_keras.open_model("sign_digits")
+    counts = [
+        caps_keras.predict(model, fashion.images[:20], known_threshold=x).is_known.sum() for x in (0.01, 100)
+    ]
+    assert counts[0] == 0 < counts[1]
 
 
 @pytest.mark.one_backend

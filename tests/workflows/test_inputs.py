@@ -115,8 +115,7 @@ def test_damaged_files_are_rebuilt_or_named(tmp_path):
     split = (tmp_path / "run/split.csv").read_bytes()
     for length in (0, 200):
         (tmp_path / "run/split.csv").write_bytes(split[:length])
-        with pytest.raises(InputError, match=r"split\.csv is damaged"):
-            caps_keras.evaluate("run", source)
+        assert "trained on 20 of these" in caps_keras.evaluate("run", source).notes[-1]
     caps_keras.train(source, "run", epochs=1, **QUICK)
     assert (tmp_path / "run/split.csv").read_bytes() == split
     for name in ("history.json", "settings.json"):
