@@ -9,6 +9,7 @@ import baselines
 import caps_keras
 from caps_keras.cli import main as cli
 from caps_keras.datasets import sources
+from caps_keras.datasets.hands import networks
 from caps_keras.models import spec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -98,3 +99,18 @@ def run_command(monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def _hand_directory(tmp_path_factory):
+    """The networks, downloaded as a user's first command does."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPS_KERAS_CACHE", str(tmp_path_factory.mktemp("hands")))
+        networks.load_networks()
+        return networks.get_directory()
+
+
+@pytest.fixture
+def hand_networks(_hand_directory, monkeypatch):
+    monkeypatch.setenv(networks.DIRECTORY_VARIABLE, str(_hand_directory))
+    return _hand_directory

@@ -103,7 +103,8 @@ class SingleLabelTask(Task):
         return np.asarray(special.softmax(logits, axis=-1))
 
     def predict_labels(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores.argmax(-1))
+        """-1 for scores of 0, which a picture without a hand has."""
+        return np.where(scores.any(-1), scores.argmax(-1), -1)
 
     def to_indicators(self, labels: np.ndarray) -> np.ndarray:
         return np.asarray(labels[:, None] == np.arange(len(self.class_names)))

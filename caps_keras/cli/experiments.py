@@ -16,7 +16,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.command()
-@add_options("seed", "weights", "mixed_precision", *LABEL_OPTIONS)
+@add_options("seed", "weights", "mixed_precision", "hand_models", *LABEL_OPTIONS)
 def main(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="The experiment. Leave it out to list them.")] = None,

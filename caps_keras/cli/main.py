@@ -28,9 +28,7 @@ from caps_keras.training.options import AUTO, DEFAULT_COMPARISON
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
 Source = Annotated[str, Argument(help=SOURCES)]
-Model = Annotated[
-    Path, Argument(help="A .keras file, the directory of a training run, sample or sign_digits.")
-]
+Model = Annotated[Path, Argument(help="A .keras file, a run directory, sample, sign_digits or asl_alphabet.")]
 KnownThreshold = Annotated[
     float, Option(metavar="FACTOR", help="Multiplies the limit of is_known. Below 1, fewer images are known.")
 ]
@@ -61,7 +59,7 @@ def inspect(
 
 
 @app.command()
-@add_options(*TRAINING_OPTIONS, *READ_OPTIONS)
+@add_options(*TRAINING_OPTIONS, *READ_OPTIONS, "hand_models")
 def train(
     context: typer.Context,
     source: Source,
@@ -84,7 +82,7 @@ def train(
 
 
 @app.command()
-@add_options("pixel_range")
+@add_options("pixel_range", "hand_models")
 def predict(
     context: typer.Context,
     model: Model,
@@ -120,7 +118,7 @@ def predict(
 
 
 @app.command()
-@add_options(*LABEL_OPTIONS, "group_pattern", "pixel_range")
+@add_options(*LABEL_OPTIONS, "group_pattern", "pixel_range", "hand_models")
 def evaluate(
     context: typer.Context,
     model: Model,
@@ -142,7 +140,7 @@ def evaluate(
 
 
 @app.command()
-@add_options(*TRAINING_OPTIONS, *READ_OPTIONS)
+@add_options(*TRAINING_OPTIONS, *READ_OPTIONS, "hand_models")
 def compare(
     context: typer.Context,
     source: Source,
@@ -189,17 +187,22 @@ def export(
 
 
 @app.command()
+@add_options("hand_models")
 def serve(
     context: typer.Context,
-    model: Model = Path("sign_digits"),
+    model: Model = Path("asl_alphabet"),
     port: Annotated[int | None, Option(min=1, max=65535, metavar="N", show_default="from 7860")] = None,
+    project: Annotated[
+        Path, Option(metavar="DIR", help="Where Teach keeps its examples and its model.")
+    ] = Path("caps-keras-project"),
     known_threshold: KnownThreshold = 1,
+    **options: Any,
 ) -> None:
-    """Open a page on this machine that labels a live camera, images and videos."""
+    """Open a page on this machine that reads a live camera, photos and videos, and learns your own signs."""
     with process.run_command(context):
         from caps_keras.cli import serving
 
-        serving.serve_model(model, port, known_threshold)
+        serving.serve_model(model, port, project, known_threshold)
 
 
 @app.command()

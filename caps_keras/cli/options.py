@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -100,6 +101,12 @@ READ_OPTIONS = LABEL_OPTIONS | {
         "LOW HIGH", "The values of images of over 8 bits that become 0 and 255.", tuple[float, float]
     ),
 }
+HAND_OPTIONS = {
+    "hand_models": Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The two networks that find a hand.", show_default="downloaded once"),
+    ]
+}
 
 
 def add_options[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
@@ -109,7 +116,9 @@ def add_options[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
         *parameters, _ = inspect.signature(command).parameters.values()
         for name in names:
             default = getattr(TrainOptions, name, None)
-            annotation = command.__annotations__[name] = (TRAINING_OPTIONS | READ_OPTIONS)[name]
+            annotation = command.__annotations__[name] = (TRAINING_OPTIONS | READ_OPTIONS | HAND_OPTIONS)[
+                name
+            ]
             parameters.append(
                 inspect.Parameter(
                     name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
@@ -123,7 +132,9 @@ def add_options[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
 
 def parse_options(options: dict[str, Any]) -> dict[str, Any]:
     """The `options` that are set, as the library takes them."""
-    arguments = {name: value for name, value in options.items() if value is not None}
+    arguments = {
+        name: value for name, value in options.items() if value is not None and name not in HAND_OPTIONS
+    }
     if "model_options" in arguments:
         arguments["model_options"] = dict(map(_parse_model_option, arguments["model_options"]))
     return arguments

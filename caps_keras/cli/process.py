@@ -100,6 +100,10 @@ def run_command(context: typer.Context, resumable: bool = False) -> Iterator[Non
     """Prepare the process. End with a message, and no traceback, on an error in the user's input."""
     try:
         prepare_process()
+        if directory := context.params.get("hand_models"):
+            from caps_keras.datasets.hands import networks
+
+            os.environ[networks.DIRECTORY_VARIABLE] = str(directory)
         yield
     except BrokenPipeError:  # Typer ends quietly on this one
         raise

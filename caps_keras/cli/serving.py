@@ -1,36 +1,41 @@
 """The process that serves the page."""
 
+import contextlib
 import importlib.util
-import os
-import shutil
 import signal
-import tempfile
-import threading
+import socket
 from pathlib import Path
 
 from caps_keras.errors import InputError
 from caps_keras.progress import create_console
 
+HOST, DEFAULT_PORTS = "127.0.0.1", range(7860, 7960)
 
-def serve_model(model: Path, port: int | None, known_threshold: float) -> None:
-    """Runs until the process is interrupted or terminated, and then deletes the uploads."""
-    if not importlib.util.find_spec("gradio"):
-        raise InputError('serve needs Gradio. Run `pip install ".[app]"` in the clone.')
-    import numpy as np
 
-    from caps_keras.app.handlers import Handlers
-    from caps_keras.inference.model_files import list_examples
-    from caps_keras.inference.predictor import Predictor
+def serve_model(model: Path, port: int | None, project: Path, known_threshold: float) -> None:
+    """Runs until the process is interrupted or terminated."""
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        raise InputError('serve needs FastAPI and Uvicorn. Run `pip install ".[app]"` in the clone.')
+    import uvicorn
 
-    handlers = Handlers(Predictor(model, known_threshold))
-    handlers.recognizer.recognize_frame(np.zeros((8, 8, 3), "uint8"))  # compiles before the first frame
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="caps-keras-") as directory:
-        # Gradio serves the whole of this directory, and by default shares it with other programs.
-        os.environ.update(GRADIO_TEMP_DIR=directory, GRADIO_ANALYTICS_ENABLED="False")
-        from caps_keras.app.page import create_page, launch_page
+    from caps_keras.app.project import Project
+    from caps_keras.app.server import create_app
 
-        examples = [Path(shutil.copy(file, directory)) for file in list_examples(model)]
-        url = launch_page(create_page(handlers, examples), port, directory)
+    with _listen([port] if port else list(DEFAULT_PORTS)) as listener:
+        app = create_app(model, Project(project), known_threshold)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        if hasattr(signal, "SIGHUP"):  # as on SIGTERM, a request then ends, and deletes its upload
+            signal.signal(signal.SIGHUP, server.handle_exit)
+        url = f"http://{HOST}:{listener.getsockname()[1]}"
         create_console().print(f"Open {url} in a browser. Ctrl-C stops the server.")
-        threading.Event().wait()
+        server.run([listener])
+
+
+def _listen(ports: list[int]) -> socket.socket:
+    for port in ports:
+        with contextlib.suppress(OSError):
+            listener = socket.create_server((HOST, port))
+            # Connections inherit it. Without it, each small response waits 40 ms for an acknowledgement.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
+    raise InputError(f"Port {ports[0]} is in use or not allowed. Choose another with `port`.")

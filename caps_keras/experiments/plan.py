@@ -136,14 +136,16 @@ class Plan:
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     """`render_findings` gets the results, a caption and the directory for figures, and returns the report's
-    Markdown body. `choices` are the optional fields of a `Request` that the experiment supports."""
+    Markdown body. `choices` are the optional fields of a `Request` that the experiment supports. One
+    whose runs are no `Plan`, since they mix several sets, has `run_study` instead."""
 
     name: str
     summary: str
     default_source: str
-    create_plan: Callable[[Request], Plan]
+    create_plan: Callable[[Request], Plan] | None
     render_findings: Renderer
     choices: tuple[str, ...] = ()
+    run_study: Callable[..., Path] | None = None
 
 
 def repeat_candidates(

@@ -70,13 +70,14 @@ def fit_calibration(
     others: Sequence[Calibration] = (),
 ) -> Calibration:
     """From the outputs and the labels of `held_out` images, or else from the medians of `others`."""
-    empty_images = create_empty_images(model.image_shape)
+    empty_images = model.create_empty_inputs()
     empty_features = compute_outputs(model, empty_images.__getitem__, np.arange(len(empty_images))).features
     prototypes = fit_prototypes(train_features)
     if held_out is None:
         temperature, max_distance = np.median([(x.temperature, x.max_distance) for x in others], 0).tolist()
     else:
-        (scores, features), labels = held_out
+        has_scores = held_out[0].scores.any(1)  # which a picture without a hand lacks
+        scores, features, labels = (x[has_scores] for x in (*held_out[0], held_out[1]))
         temperature = fit_temperature(tasks.create_task(model), compute_logits(model, scores), labels)
         max_distance = fit_max_distance(_compute_nearest_distances(features, prototypes))
     checksum = compute_checksum(model)
@@ -92,12 +93,6 @@ def compute_logits(model: keras.Model, scores: np.ndarray) -> np.ndarray:
 def compute_checksum(model: keras.Model) -> int:
     """Does not depend on the order of the weights, which changes when layers are frozen."""
     return sum(zlib.crc32(weight.tobytes()) for weight in model.get_weights())
-
-
-def create_empty_images(image_shape: tuple[int, ...]) -> np.ndarray:
-    """Six levels of grey, and two images of noise."""
-    blank = np.multiply.outer(np.arange(0, 256, 51, dtype="uint8"), np.ones(image_shape, "uint8"))
-    return np.concatenate([blank, np.random.default_rng(0).integers(0, 256, (2, *image_shape), "uint8")])
 
 
 def fit_prototypes(features: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from caps_keras import files
 from caps_keras.datasets.decoding.images import Size
 from caps_keras.datasets.decoding.pixels import BYTE_RANGE, UNIT_RANGE
 from caps_keras.datasets.decoding.preprocessor import Preprocessor
+from caps_keras.errors import InputError
 from caps_keras.inference.predictor import Predictor
 
 ONNX_OPSET = 17
@@ -20,8 +21,13 @@ MIN_QUANTIZED_WEIGHTS = 16_000
 
 def write_export(predictor: Predictor, path: Path, quantize: bool, input_size: Size | None) -> None:
     """The suffix of `path` selects the format."""
-    preprocessor = predictor.model.preprocessor
-    model = prepend_preprocessing(_create_stock_copy(predictor.model), preprocessor, input_size)
+    preprocessor, model = predictor.model.preprocessor, _create_stock_copy(predictor.model)
+    if not model.has_hand_stage:
+        model = prepend_preprocessing(model, preprocessor, input_size)
+    elif input_size:
+        raise InputError("A hand model's export takes landmarks, so it does not accept `input_size`.")
+    else:
+        model = keras.Model(landmarks := keras.Input(model.input_shape[1:], name="images"), model(landmarks))
     class_names = predictor.task.class_names
     calibration = predictor.calibration and {
         "temperature": predictor.calibration.temperature,

@@ -13,7 +13,11 @@ from caps_keras.models.interface import Classifier
 
 type Model = keras.Model | str | os.PathLike[str]
 TRAINED_DIRECTORY = Path(__file__).parents[1] / "models" / "trained"
-SHIPPED_MODELS = {"sample": "lite_capsnet_fashion_mnist.keras", "sign_digits": "sign_digits.keras"}
+SHIPPED_MODELS = {
+    "sample": "lite_capsnet_fashion_mnist.keras",
+    "sign_digits": "sign_digits.keras",
+    "asl_alphabet": "asl_alphabet.keras",
+}
 MAX_BYTES = 4 * 2**30
 # Room for the fingerprints of six million training images.
 MAX_CONFIG_BYTES = 2**28
@@ -37,7 +41,8 @@ def open_model(model: Model) -> keras.Model:
     """Load a model of this library in Keras's safe mode, without its optimiser.
 
     Args:
-        model: A `.keras` file, a run directory, `"sample"`, `"sign_digits"`, or a loaded model.
+        model: A `.keras` file, a run directory, `"sample"`, `"sign_digits"`, `"asl_alphabet"`, or a
+            loaded model.
 
     Returns:
         The model, with its `class_names`, `image_shape` and `preprocessor`.

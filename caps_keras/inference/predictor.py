@@ -15,6 +15,7 @@ from caps_keras.inference.calibration import compute_logits, read_calibration
 from caps_keras.inference.model_files import Model, open_model
 from caps_keras.inference.scoring import iterate_outputs
 from caps_keras.models.custom import adapt_model
+from caps_keras.skeleton import NO_HAND
 
 
 class Predictor:
@@ -36,8 +37,14 @@ class Predictor:
         self, images: lazy.Images, task: tasks.Task | None = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """`calibrate_scores` for uint8 `images` of one size, and their relative distances if calibrated."""
-        images, scores, distances = self.model.preprocessor.convert_images(images), [], []
-        for outputs in iterate_outputs(self.model, images.__getitem__, np.arange(len(images))):
+        return self.predict_inputs(self.model.preprocessor.convert_images(images), task)
+
+    def predict_inputs(
+        self, inputs: lazy.Images, task: tasks.Task | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`predict_images` for what the model's preprocessor returned."""
+        scores, distances = [], []
+        for outputs in iterate_outputs(self.model, inputs.__getitem__, np.arange(len(inputs))):
             scores.append(outputs.scores)
             if self.calibration:
                 distances.append(
@@ -52,11 +59,15 @@ class Predictor:
         if not self.calibration:
             return scores
         logits = compute_logits(self.model, scores) / self.calibration.temperature
-        return (task or self.task).compute_probabilities(logits).astype("float32")
+        probabilities = (task or self.task).compute_probabilities(logits) * scores.any(1, keepdims=True)
+        return np.asarray(probabilities, "float32")
 
     def rank_classes(self, scores: np.ndarray, top_k: int) -> Iterator[list[tuple[str, float]]]:
         """Each image's class names and scores, the best first. An image of no class has an empty name."""
         for row, count in zip(scores, self.task.count_reported_classes(scores, top_k), strict=True):
+            if self.model.has_hand_stage and not row.any():
+                yield [(NO_HAND, np.nan)]
+                continue
             best = np.argsort(-row, kind="stable")[:count]
             yield [(self.task.class_names[n], row[n]) for n in best] or [("", np.nan)]
 

@@ -13,7 +13,7 @@ from caps_keras.progress import create_console
 
 # Degrees, and percent of the image's side.
 CHANGES = {"rotation": (0, 15, 30, 45), "shift": (0, 6, 12, 25)}
-MAX_IMAGES = 300
+MAX_IMAGES, MAX_LARGE_IMAGES = 300, 40
 
 
 def transform_images(images: np.ndarray, change: str, amount: float) -> np.ndarray:
@@ -33,11 +33,17 @@ def transform_images(images: np.ndarray, change: str, amount: float) -> np.ndarr
 
 
 def measure_robustness(model: Any, images: lazy.Images, labels: np.ndarray) -> Iterator[dict[str, Any]]:
-    indices = np.linspace(0, len(labels) - 1, min(len(labels), MAX_IMAGES)).round().astype(int)
+    indices = (
+        np.linspace(
+            0, len(labels) - 1, min(len(labels), MAX_LARGE_IMAGES if model.has_hand_stage else MAX_IMAGES)
+        )
+        .round()
+        .astype(int)
+    )
     images, labels = images[indices], labels[indices]
     for change, amounts in CHANGES.items():
         for amount in amounts:
-            rows: Any = transform_images(images, change, amount)
+            rows = model.preprocessor.convert_images(transform_images(images, change, amount))
             if (frozen_part := model.get_frozen_part()) is not None:  # whose features the seeds share
                 rows = load_features(frozen_part, rows, create_console(quiet=True))
             scores = compute_outputs(

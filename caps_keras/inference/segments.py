@@ -1,13 +1,18 @@
 """From the labels of a video's frames to runs of one label, and to spelled text."""
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from caps_keras.skeleton import NO_HAND
+
 # A sign counts once it is held for this long. Another label that is shorter than the gap does not end it.
 HOLD_SECONDS, GAP_SECONDS = 0.7, 0.25
-COMMANDS = ("space", "del", "delete", "nothing")
+BACKSPACE = "\b"
+COMMANDS = {"space": " ", "del": BACKSPACE, "delete": BACKSPACE, "nothing": ""}
 
 
 class Row(NamedTuple):
@@ -35,7 +40,7 @@ def merge_segments(rows: Iterable[Row]) -> Iterator[Segment]:
     """`rows` has one row a frame. Unknown frames form runs of their own, without a label."""
 
     def get_key(row: Row) -> tuple[str, str, bool | None]:
-        return row.path, "" if row.is_known is False else row.label, row.is_known
+        return row.path, "" if row.is_known is False and row.label != NO_HAND else row.label, row.is_known
 
     for (path, label, is_known), run in itertools.groupby(rows, get_key):
         count, total, start = 0, 0.0, None
@@ -51,24 +56,35 @@ def is_alphabet(class_names: Sequence[str]) -> bool:
 
 @dataclasses.dataclass
 class Speller:
-    """Adds each sign that is held steady to `text`, once."""
+    """Types each sign that is held steady, once. A frame's label lasts until the next frame."""
 
-    text: str = ""
-    _label: str | None = None
-    _start: float = 0
-    _last_seen: float = 0
-    _is_applied: bool = True
+    # The last frame's label and when its run began, and the same for the sign that is being held.
+    _current: tuple[str | None, float] = (None, -math.inf)
+    _held: tuple[str | None, float] = (None, -math.inf)
+    _last_seen: float = -math.inf
+    _is_typed: bool = False
 
-    def add_frame(self, label: str | None, time: float) -> None:
-        """`label` is None if the frame is unknown."""
-        if label != self._label and time - self._last_seen > GAP_SECONDS:
-            self._label, self._start, self._is_applied = label, time, False
-        if label != self._label:
-            return
+    @property
+    def progress(self) -> float:
+        """From 0 to 1: how near the held sign is to being typed."""
+        return min(1, (self._last_seen - self._held[1]) / HOLD_SECONDS) if self._held[0] else 0
+
+    def add_frame(self, label: str | None, time: float) -> str:
+        """`label` is None if the frame is unknown. Returns the character that is typed now, if any."""
+        previous = self._current
+        if label != previous[0]:
+            self._current = label, time
+        if previous[0] != self._held[0]:
+            if time - self._last_seen <= GAP_SECONDS:
+                return ""
+            self._held, self._is_typed = previous, False
         self._last_seen = time
-        if label and not self._is_applied and time - self._start >= HOLD_SECONDS:
-            self._is_applied = True
-            if label.lower() in ("del", "delete"):
-                self.text = self.text[:-1]
-            else:
-                self.text += {"space": " ", "nothing": ""}.get(label.lower(), label)
+        if self._is_typed or self.progress < 1 - 1e-6 or not previous[0]:
+            return ""
+        self._is_typed = True
+        return COMMANDS.get(previous[0].lower(), previous[0])
+
+
+def apply_keys(keys: Iterable[str]) -> str:
+    """The text that the results of `Speller.add_frame` leave."""
+    return functools.reduce(lambda text, key: text[:-1] if key == BACKSPACE else text + key, keys, "")

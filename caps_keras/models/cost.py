@@ -70,7 +70,7 @@ def build_without_weights(create: Callable[[], keras.Model]) -> keras.Model:
 
 
 def measure_latency(model: keras.Model, repeats: int = 15) -> float:
-    """The median seconds from one image's pixels to its scores: alone, or repeated if that is faster."""
-    images = np.random.default_rng(0).integers(0, 256, (MIN_BATCH, *model.image_shape), "uint8")
+    """The median seconds from one input to its scores: alone, or repeated if that is faster."""
+    images = np.random.default_rng(0).integers(0, 256, (MIN_BATCH, *model.input_shape[1:]), "uint8")
     calls = (functools.partial(model.predict_on_batch, images[:count]) for count in (1, MIN_BATCH))
     return min(float(np.median(timeit.repeat(call, repeat=repeats, number=1))) for call in calls)

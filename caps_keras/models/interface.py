@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from caps_keras import tasks
 from caps_keras.backend.runtime import Tensor
@@ -78,6 +79,10 @@ class Classifier(TrainablePart):
     """
 
     has_capsules = False
+    # Its `preprocessor` gives landmarks in place of pixels.
+    has_hand_stage = False
+    # The fields of `TrainOptions` that do not apply to it.
+    ignored_options: tuple[str, ...] = ()
 
     def set_attributes(
         self,
@@ -126,6 +131,13 @@ class Classifier(TrainablePart):
         """The function whose inverse gives the scores' logits. Capsules' lengths are independent."""
         is_independent = self.has_capsules or self.multi_label
         return (tasks.MultiLabelTask if is_independent else tasks.SingleLabelTask).activation
+
+    def create_empty_inputs(self) -> np.ndarray:
+        """Inputs that are of no class: six levels of grey, and two images of noise."""
+        blank = np.multiply.outer(np.arange(0, 256, 51, dtype="uint8"), np.ones(self.image_shape, "uint8"))
+        return np.concatenate(
+            [blank, np.random.default_rng(0).integers(0, 256, (2, *self.image_shape), "uint8")]
+        )
 
     def get_trainable_part(self) -> Any:
         """The model that training fits, on the outputs of `get_frozen_part` or else on the images."""

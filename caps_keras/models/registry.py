@@ -13,7 +13,11 @@ from caps_keras.models.spec import BaselineSpec, ModelSpec, TrainingDefaults
 
 _SPECS: dict[str, ModelSpec] = {}
 # Each is that capsule model's front-end under a plain softmax.
-SOFTMAX_VARIANTS = {"backbone_softmax": "backbone_capsnet", "lite_softmax": "lite_capsnet"}
+SOFTMAX_VARIANTS = {
+    "backbone_softmax": "backbone_capsnet",
+    "lite_softmax": "lite_capsnet",
+    "hand_softmax": "hand_capsnet",
+}
 # The head trains on features that are computed once, so images are not augmented, and may be large.
 BASELINE_TRAINING = TrainingDefaults(
     small_data_augmentation="none",
@@ -28,18 +32,18 @@ def register_model(spec: ModelSpec) -> None:
 
 
 def list_models() -> list[str]:
-    """The sorted names of the zoo's capsule models.
+    """The sorted names of the zoo's capsule models that take pixels. `hand_capsnet` takes landmarks.
 
     Example:
         >>> "cfc_capsnet" in list_models()
         True
     """
-    return sorted(_SPECS)
+    return sorted(name for name, spec in _SPECS.items() if spec.takes_pixels)
 
 
 def list_names() -> list[str]:
     """Of the zoo's models, their softmax twins and the baselines."""
-    return [*list_models(), *SOFTMAX_VARIANTS, *baselines.list_baselines()]
+    return [*sorted(_SPECS), *SOFTMAX_VARIANTS, *baselines.list_baselines()]
 
 
 def get_spec(name: str) -> ModelSpec:
@@ -58,7 +62,8 @@ def create_model(name: str, input_shape: Sequence[int], num_classes: int, **opti
     """Build an untrained model of the zoo, its softmax variant, or a baseline.
 
     Args:
-        name: One of `list_models()`, `"lite_softmax"`, `"backbone_softmax"`, or a baseline's name.
+        name: One of `list_models()`, `"hand_capsnet"`, a softmax twin such as `"lite_softmax"`, or a
+            baseline's name.
         input_shape: The images' (height, width, channels).
         num_classes: The number of scores, at least 2.
         **options: Every model takes `multi_label`, and a baseline also `weights`. The zoo takes these too.
@@ -75,9 +80,11 @@ def create_model(name: str, input_shape: Sequence[int], num_classes: int, **opti
     | `lite_capsnet` | `filters`, `extra_convs`, `activation`, `max_side` |
     | `backbone_capsnet` | `backbone`, `weights`, `fine_tune`, `enlarged_size` |
     | Both of those | `head`, `primary_dim`, `cfc_kernel_size` |
+    | `hand_capsnet` | `units`, `primary_dim`, `head`, `rotation`, `stretch`, `jitter` |
 
     Returns:
-        A Keras model from pixels (n, *input_shape) of 0 to 255 to scores (n, num_classes).
+        A Keras model from pixels (n, *input_shape) of 0 to 255 to scores (n, num_classes). A hand model takes
+        the landmarks (n, 21, 3) that its `preprocessor` finds in pictures of `input_shape`.
 
     Raises:
         ValueError: If the name or an option is unknown, the images are too small, or the weights do not load.

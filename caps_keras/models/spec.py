@@ -61,6 +61,7 @@ class ModelSpec:
     training: TrainingDefaults = TrainingDefaults()  # noqa: RUF009
     cfc_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     ignored_options: ClassVar[tuple[str, ...]] = ()
+    takes_pixels: ClassVar[bool] = True
 
     def create_model(self, input_shape: Shape, num_classes: int, **options: Any) -> keras.Model:
         remaining = self.complete_options(options)

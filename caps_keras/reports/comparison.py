@@ -115,7 +115,7 @@ def _create_table(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _plot_robustness(robustness: pd.DataFrame, caption: str) -> Figure:
-    title = f"Accuracy on {robustness.images.iloc[0]:,} test images: mean and range over the seeds"
+    title = f"Accuracy on up to {robustness.images.max():,} test images: mean and range over the seeds"
     figure = figures.create_figure(title, caption, (9, 4.2))
     for axes, (transform, label) in zip(figure.subplots(1, 2, sharey=True), X_LABELS.items(), strict=True):
         models = robustness[robustness.change == transform].groupby("model", sort=False)

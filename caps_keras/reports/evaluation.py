@@ -10,6 +10,7 @@ import pandas as pd
 from caps_keras import files, metrics, spreadsheet
 from caps_keras.datasets.decoding.lazy import Images
 from caps_keras.reports import html
+from caps_keras.skeleton import NO_HAND
 from caps_keras.tasks import Task
 
 MAX_CLASSES_SHOWN = 40
@@ -98,7 +99,9 @@ class Evaluation:
         table = {
             "image": self.names[indices],
             "label": self.task.format_labels(self.labels[indices]),
-            "predicted": self.task.format_labels(self.task.predict_labels(scores)),
+            "predicted": np.where(
+                scores.any(1), self.task.format_labels(self.task.predict_labels(scores)), NO_HAND
+            ),
             "score": scores.max(-1, where=~present, initial=0),
             "label_score": scores.min(-1, where=present, initial=1),
         }

@@ -8,7 +8,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from caps_keras import datasets
+from caps_keras import datasets, skeleton
 from caps_keras.datasets import Partition
 from caps_keras.datasets.sources import ScannedSource, Source, validate_output_directory
 from caps_keras.errors import InputError
@@ -39,6 +39,7 @@ class TrainingRequest:
     options: TrainOptions
     directory: RunDirectory
     data_version: int
+    verbose: bool = False
     lineages: Mapping[str, lineage.Lineage] = dataclasses.field(default_factory=dict)
 
     def add_lineage(self, model: ModelChoice, origin: Model | None = None) -> Self:
@@ -62,7 +63,9 @@ class TrainingRequest:
         return split_file.read_partition(directory, self.source, self.options.split, self.options.seed)
 
 
-def parse_request(source: Source, out: str | os.PathLike[str], options: dict[str, Any]) -> TrainingRequest:
+def parse_request(
+    source: Source, out: str | os.PathLike[str], options: dict[str, Any], verbose: bool = False
+) -> TrainingRequest:
     """Scans `source`, and decodes nothing. `options` are the fields of `TrainOptions` and `ReadOptions`."""
     read_names, train_names = (
         {field.name for field in dataclasses.fields(x)} for x in (datasets.ReadOptions, TrainOptions)
@@ -81,7 +84,7 @@ def parse_request(source: Source, out: str | os.PathLike[str], options: dict[str
         name: value for name, value in options.items() if name in read_names and value is not None
     }
     scanned = ScannedSource(source, **migrations.migrate_read_options(read_options, version))
-    return TrainingRequest(scanned, train_options, directory, version)
+    return TrainingRequest(scanned, train_options, directory, version, verbose)
 
 
 def get_model_name(model: ModelChoice) -> str:
@@ -125,11 +128,6 @@ def _create_transfer_setup(request: TrainingRequest, model: keras.Model, size: A
     return ModelSetup(spec, data, dict(options.model_options), initial_checksum=compute_checksum(adapted))
 
 
-def list_ignored_options(setup: ModelSetup) -> tuple[str, ...]:
-    """The fields of `TrainOptions` that do not apply to the model."""
-    return (*setup.spec.ignored_options, *["hard_epochs"] * (not setup.has_capsules))
-
-
 def create_partition(request: TrainingRequest, directory: RunDirectory, need_test: bool = False) -> Partition:
     """The split that is stored in `directory`, or else a new one."""
     options = request.options
@@ -138,6 +136,17 @@ def create_partition(request: TrainingRequest, directory: RunDirectory, need_tes
         return stored
     data = request.source.thumbnails
     return datasets.partition(data, options.split, options.seed, need_test, request.find_seen_images())
+
+
+def _select_hands(request: TrainingRequest, landmarks: np.ndarray, partition: Partition) -> np.ndarray:
+    """The training images that have a hand."""
+    if request.source.options.resize not in (None, "pad"):
+        raise InputError("A hand model searches each whole picture, so `resize` can only be pad.")
+    is_found = skeleton.has_hand(landmarks)
+    for part in ("train", "validation"):
+        if part in partition.parts and not is_found[partition.indices(part)].any():
+            raise InputError(f"No hand was found in the {part} images. Choose another `model`.")
+    return np.flatnonzero(is_found & (partition.parts == "train"))
 
 
 def create_run_config(
@@ -150,7 +159,9 @@ def create_run_config(
     reported_part: str = "test",
 ) -> RunConfig:
     """`seed` defaults to the request's. Without images in `reported_part`, the run reports on validation."""
-    options, train = request.options.reset_fields(list_ignored_options(setup)), partition.indices("train")
+    options, train = request.options.reset_fields(setup.ignored_options), partition.indices("train")
+    if (landmarks := setup.find_landmarks(request.verbose)) is not None:
+        train = _select_hands(request, landmarks, partition)
     if partition.sort_keys is not None:  # so that names do not affect the batches
         train = train[np.lexsort((setup.data.strata[train], partition.sort_keys[train]))]
     reported = partition.indices(reported_part if reported_part in partition.parts else "validation")

@@ -38,7 +38,9 @@ class RunContext:
         self._trainers: dict[Any, Trainer] = {}
 
     def load_inputs(self, setup: ModelSetup) -> Rows:
-        """What the model's trainable part takes: its frozen part's features, or else the decoded images."""
+        """What the model's trainable part takes: landmarks, its frozen part's features, or the images."""
+        if setup.landmarks is not None:
+            return setup.landmarks
         frozen_part = setup.get_frozen_part()
         if (key := (setup.data, frozen_part and setup.backbone_fingerprint)) not in self._inputs:
             if frozen_part is not None:

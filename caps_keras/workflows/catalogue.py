@@ -26,7 +26,7 @@ def describe_models(num_classes: int = 10, size: int | None = None) -> pd.DataFr
     """
     checks.validate_integer("num_classes", num_classes, minimum=2)
     sides = {name: size or get_spec(name).size for name in list_models()}
-    sides |= {name: get_spec(name).size for name in baselines.list_baselines()}
+    sides |= {name: get_spec(name).size for name in ("hand_capsnet", *baselines.list_baselines())}
     rows = []
     for name, side in sides.items():
         try:

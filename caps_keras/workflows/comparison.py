@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import timeit
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -82,7 +83,7 @@ def compare(
     """
     checks.validate_integer("seeds", seeds)
     context = job.create_context(bool(options.get("distribute")), verbose)
-    request = planning.parse_request(source, out, options)
+    request = planning.parse_request(source, out, options, verbose)
     directory, first_seed = request.directory.path, request.options.seed
     setups = _create_setups(request, models or migrate_comparison(DEFAULT_COMPARISON, request.data_version))
     request = functools.reduce(TrainingRequest.add_lineage, models or (), request)
@@ -175,7 +176,11 @@ class _Measurements:
         name, test = config.setup.spec.name, run.evaluation
         tags = {"model": name, "seed": config.seed}
         if name not in self._latency:
-            self._latency[name] = cost.measure_latency(run.model)
+            convert_image = functools.partial(run.model.preprocessor.convert_image, test.images[:1][0])
+            # Which includes a hand model's search for the hand.
+            self._latency[name] = cost.measure_latency(run.model) + min(
+                timeit.repeat(convert_image, number=1)
+            )
             if getattr(run.model, "decoder", None):
                 self.insides[name] = compute_inside(run.model, test.images, test.labels, test.task)
         self.is_correct[name].append(test.is_correct)

@@ -53,6 +53,8 @@ def evaluate(
     (task, labels), images = predictor.match_labels(data, indices), lazy.take_images(data.images, indices)
     scores, _ = predictor.predict_images(images, task)
     notes = [*data.notes, *([] if part == "all" else [f"These are the source's {part} images."])]
+    if count := (~scores.any(1)).sum():
+        notes.append(f"No hand was found in {count:,} images, which count as wrong.")
     thumbnails = (scanned.thumbnails if part == "all" else scanned.open_thumbnails()).take(indices)
     thumbnails = dataclasses.replace(thumbnails, images=thumbnails.images[:])
     units = label_units(thumbnails)

@@ -26,7 +26,7 @@ from caps_keras.progress import create_console
 
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 type Inputs = Paths | np.ndarray | Image.Image | Iterable[np.ndarray | Image.Image] | ImageData
-# An image's name, its time if it is a video's frame, and its pixels at the model's size.
+# An image's name, its time if it is a video's frame, and the model's input for it.
 type Item = tuple[str, float | None, np.ndarray]
 CHUNK_SIZE, MAX_CHANNELS = 256, 4
 COLUMN_TYPES = {"score": "float32", "is_known": "boolean", "time": float, "start": float, "end": float}
@@ -56,7 +56,8 @@ def predict(
 
     Returns:
         Rows of `path`, `label`, `score` and `is_known`, and of `time` in seconds if there is a video. For a
-        model that `train` has not calibrated, `score` is its own output and `is_known` is missing.
+        model that `train` has not calibrated, `score` is its own output and `is_known` is missing. A hand
+        model gives the label `no hand` where it finds none.
 
     Raises:
         InputError: If the model or an image cannot be read, or there is no image.
@@ -106,7 +107,7 @@ def _predict_rows(
     predictor: Predictor, items: Iterator[Item], top_k: int, join_labels: bool
 ) -> Iterator[Row]:
     for chunk in itertools.batched(items, CHUNK_SIZE):
-        scores, distances = predictor.predict_images(np.stack([image for *_, image in chunk]))
+        scores, distances = predictor.predict_inputs(np.stack([image for *_, image in chunk]))
         for index, ((name, time, _), pairs) in enumerate(
             zip(chunk, predictor.rank_classes(scores, top_k), strict=True)
         ):
@@ -141,7 +142,9 @@ def _read_memory(preprocessor: Preprocessor, images: Any) -> Iterator[Item]:
         else (images, np.zeros(len(images), int))
     )
     data = datasets.stream(source, preprocessor.size, min_classes=1, **preprocessor.get_read_options())
-    pixels = itertools.chain.from_iterable(lazy.iterate_chunks(data.images))
+    pixels = itertools.chain.from_iterable(
+        preprocessor.convert_images(x)[:] for x in lazy.iterate_chunks(data.images)
+    )
     return zip(data.list_image_names(), itertools.repeat(None), pixels)
 
 

@@ -59,7 +59,7 @@ def train(
         get_spec(model)
     if folds is not None:
         checks.validate_integer("folds", folds, minimum=2)
-    request = planning.parse_request(source, out, options)
+    request = planning.parse_request(source, out, options, verbose)
     request = request.add_lineage(model, from_model)
     if folds and request.options.callbacks:
         raise InputError("`callbacks` could select an epoch on the images that score a fold. Omit `folds`.")
@@ -69,6 +69,10 @@ def train(
     if model == AUTO:
         model, reason, request = _select_model(request, directories[0].settings)
         context.console.print(f"Selected {model}: {reason}.")
+        if verbose and selection.shows_hands(request.source):
+            context.console.print(
+                "These are photos of hands. --model hand_capsnet reads new people's signs better."
+            )
     setup = planning.create_setup(request, model, directories[0])
     _reject_unused_options(request.options, setup)
     with context.console.status("Reading the images"):
@@ -105,7 +109,7 @@ def _select_model(request: TrainingRequest, stored: dict[str, Any]) -> tuple[str
 
 
 def _reject_unused_options(options: TrainOptions, setup: ModelSetup) -> None:
-    if unused := [name for name in planning.list_ignored_options(setup) if getattr(options, name)]:
+    if unused := [name for name in setup.ignored_options if getattr(options, name)]:
         raise InputError(f"{setup.spec.name} does not accept `{unused[0]}`.")
     if options.weights and not (setup.spec.backbone and setup.weights):
         raise InputError(

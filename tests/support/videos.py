@@ -3,7 +3,8 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image
+from matplotlib import cbook
+from PIL import Image, ImageOps
 
 
 def write_video(
@@ -33,3 +34,14 @@ def create_camera_frame(file):
     """A 16:9 frame whose guide box holds the photo in `file`."""
     photo = np.asarray(Image.open(file).convert("RGB").resize((288, 288)))
     return np.pad(photo, [(36, 36), (176, 176), (0, 0)], "edge")
+
+
+def create_hand_frame(file, left, side=180):
+    """A 16:9 frame with the photo in `file` off its centre."""
+    photo = np.asarray(Image.open(file).convert("RGB").resize((side, side)))
+    return np.pad(photo, [(90, 270 - side), (left, 640 - side - left), (0, 0)], "edge")
+
+
+def create_face_frame():
+    with cbook.get_sample_data("grace_hopper.jpg") as file:
+        return np.asarray(ImageOps.pad(Image.open(file), (640, 360), color="grey"))

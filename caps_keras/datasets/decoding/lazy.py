@@ -70,6 +70,8 @@ def get_file_states(paths: Sequence[Path]) -> list[tuple[str, int, int, int]]:
 def take_images(images: Images, indices: np.ndarray) -> Images:
     if isinstance(images, np.ndarray):
         return np.asarray(images[indices])
+    if np.array_equal(indices, np.arange(len(images))):  # which keeps its key in the cache
+        return images
     return LazyImages((len(indices), *images.shape[1:]), lambda selected: images[indices[selected]])
 
 

@@ -35,6 +35,10 @@ def are_numbered(names: Collection[str], pattern: str) -> bool:
     return len(stems) == 1 and any(re.fullmatch(pattern, word) for word in stems.pop())
 
 
+def is_unlabelled_name(name: str) -> bool:
+    return bool(re.fullmatch(UNLABELLED_NAME, "".join(split_words(name))))
+
+
 def are_containers(names: Collection[str]) -> bool:
     """Whether directories of these names only hold files, as `images_1` or `2024-05-01` does."""
     return are_numbered(names, CONTAINER_WORDS) or all(re.fullmatch(DATE_PATTERN, name) for name in names)
@@ -95,7 +99,7 @@ def read_class_directories(tree: DirectoryTree, part: str, known_classes: Collec
             f"table. {LABEL_PATTERN_HINT}"
         )
     # Their images are counted as unlabelled.
-    classes = [x for x in classes if not re.fullmatch(UNLABELLED_NAME, "".join(split_words(x.name)))]
+    classes = [x for x in classes if not is_unlabelled_name(x.name)]
     if not classes:
         raise MissingLabelsError(f"The images in {tree.path} are all in a directory of unlabelled ones.")
     _validate_class_directories(classes)

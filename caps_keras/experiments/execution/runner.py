@@ -49,6 +49,11 @@ def run_experiment(
     context = RunContext(console := console or Console(quiet=True))
     if unsupported := sorted(request.get_choices().keys() - set(experiment.choices)):
         raise InputError(f"{experiment.name} has no option `{unsupported[0]}`.")
+    if experiment.run_study:
+        return experiment.run_study(
+            request, out, console, experiment.summary, _format_command(experiment, request)
+        )
+    assert experiment.create_plan
     request = dataclasses.replace(request, data_version=get_data_version(RunDirectory(out).settings))
     plan = experiment.create_plan(request)
     console.print(format_device_message())

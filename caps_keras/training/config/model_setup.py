@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 import baselines
+from caps_keras import skeleton
 from caps_keras.datasets import ImageData
 from caps_keras.errors import InputError
 from caps_keras.models import cost
@@ -24,6 +26,7 @@ class ModelSetup:
         options: For `create_model`.
         weights: Each is `BACKBONE=FILE`, or a file or directory for any backbone.
         initial_checksum: Of the weights that training starts from, if they are a user's.
+        landmarks: (n, 21, 3) for a model with a hand stage, once `find_landmarks` has run.
         has_capsules: Set by `prepare_model`.
         config_fingerprint: Set by `prepare_model`, for a model that its name and `options` do not identify.
     """
@@ -33,8 +36,11 @@ class ModelSetup:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     weights: Sequence[str] = ()
     initial_checksum: int | None = None
+    landmarks: np.ndarray | None = None
+    ignored_options: tuple[str, ...] = dataclasses.field(default=(), init=False)
     has_capsules: bool = dataclasses.field(default=False, init=False)
     config_fingerprint: str | None = dataclasses.field(default=None, init=False)
+    _hand_stage: Any = dataclasses.field(default=None, init=False)
     _prepared: dict[int, keras.Model] = dataclasses.field(default_factory=dict, init=False)
 
     def prepare_model(self, seed: int) -> None:
@@ -42,8 +48,29 @@ class ModelSetup:
         model = self._prepared[seed] = self.create_model(seed)
         self.sizes, self.has_capsules = cost.count_sizes(model), model.has_capsules
         self._backbone_model = model if self.spec.get_backbone_name(self.options) else None
+        self.ignored_options = (
+            *self.spec.ignored_options,
+            *model.ignored_options,
+            *["hard_epochs"] * (not model.has_capsules),
+        )
+        self._hand_stage = model.preprocessor if model.has_hand_stage else None
         self.config_fingerprint = self.spec.fingerprint_config(model)
         _ = self.backbone_fingerprint  # before training changes the weights
+
+    def find_landmarks(self, verbose: bool) -> np.ndarray | None:
+        """`landmarks`, which are None unless the prepared model has a hand stage."""
+        if self.landmarks is None and self._hand_stage:
+            self.landmarks = self._hand_stage.convert_images(self.data.images, verbose)
+        return self.landmarks
+
+    def describe_missing_hands(self) -> str:
+        if self.landmarks is None or (is_found := skeleton.has_hand(self.landmarks)).all():
+            return ""
+        names = self.data.list_image_names()[~is_found]
+        return (
+            f" No hand was found in {len(names):,} of the {len(is_found):,} images, such as {names[0]}. "
+            "They are not trained on, and count as wrong."
+        )
 
     def create_model(self, seed: int) -> keras.Model:
         """A new model with the data's classes and preprocessor. It also seeds the global generators."""

@@ -67,4 +67,7 @@ class RunConfig:
 
     def describe(self) -> str:
         height, width, _ = self.setup.data.image_shape
-        return f"{self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"
+        return (
+            f"{self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"
+            + self.setup.describe_missing_hands()
+        )

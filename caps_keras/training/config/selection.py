@@ -9,6 +9,8 @@ import numpy as np
 from caps_keras.backend import runtime
 from caps_keras.datasets import ImageData
 from caps_keras.datasets.decoding import headers
+from caps_keras.datasets.hands import finder, networks
+from caps_keras.datasets.sources import ScannedSource
 from caps_keras.models import get_spec
 from caps_keras.training.engine.hardware import get_cpu_info
 
@@ -16,7 +18,7 @@ from caps_keras.training.engine.hardware import get_cpu_info
 LARGE_SET_SIZE = 50_000
 # Grey images up to this side have little in common with ImageNet's photos.
 SMALL_SIDE = 64
-SAMPLE_SIZE = 16
+SAMPLE_SIZE, HAND_SAMPLE_SIDE = 16, 320
 PRETRAINED, FROM_SCRATCH = "backbone_capsnet", "lite_capsnet"
 
 
@@ -46,6 +48,15 @@ def select_model(data: ImageData, option_names: Collection[str], has_weights: bo
     return Selection(
         PRETRAINED, f"{count:,} photos are too few to train from scratch, so it fine-tunes a backbone"
     )
+
+
+def shows_hands(source: ScannedSource) -> bool:
+    """Whether most of a few files have a hand. False unless the hand networks are cached."""
+    if not networks.are_cached() or source.thumbnails.paths is None:
+        return False
+    data = source.open_images(HAND_SAMPLE_SIDE)
+    images = data.images[np.linspace(0, len(data) - 1, SAMPLE_SIZE // 2).astype(int)]
+    return bool(np.mean([finder.find_hand(x, finder.VIEWS[:2]).any() for x in images]) > 0.6)
 
 
 def is_faster_in_bfloat16(model: str) -> bool:

@@ -11,7 +11,7 @@ from videos import write_video
 import caps_keras
 from caps_keras import InputError, datasets
 from caps_keras.datasets.decoding import video
-from caps_keras.inference.segments import Speller
+from caps_keras.inference.segments import Speller, apply_keys
 
 pytestmark = pytest.mark.one_backend
 # A frame's grey level is twice its index.
@@ -134,9 +134,9 @@ def test_videos_in_class_directories_are_groups_of_frames(tmp_path):
 
 
 def test_a_sign_is_spelled_once_however_long_it_is_held():
-    speller, clock = Speller(), iter(np.arange(1, 100, 0.1))
+    speller, keys, clock = Speller(), [], iter(np.arange(1, 100, 0.1))
     signs = [("H", 30), ("X", 4), ("I", 10), (None, 1), ("I", 10), ("nothing", 12), ("I", 12), ("space", 12)]
     for label, frame_count in [*signs, ("A", 12), (None, 5), ("A", 12), ("del", 30)]:
         for _ in range(frame_count):
-            speller.add_frame(label, next(clock))
-    assert speller.text == "HII A"
+            keys.append(speller.add_frame(label, next(clock)))
+    assert apply_keys(keys) == "HII A"

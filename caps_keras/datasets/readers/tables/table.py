@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+# What pandas and spreadsheets write in a cell that has no value.
+MISSING_PATTERN = r"nan|NaN|#N/A|#[A-Z/0]+[!?]"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
     """The cells of `file`, indexed by line number, and the roles of their columns."""
@@ -93,10 +97,9 @@ class Table:
     def read_groups(self) -> list[str | None]:
         if self.columns.group is None:
             return [None] * len(self.frame)
-        return [
-            cell or None
-            for cell in self.get_cells(self.columns.group, "group", self.columns.is_group_optional)
-        ]
+        cells = self.get_cells(self.columns.group, "group", self.columns.is_group_optional)
+        self.reject_rows(cells.str.fullmatch(MISSING_PATTERN), "its group is a missing value")
+        return [cell or None for cell in cells]
 
     def read_parts(self, default: str | None) -> list[str | None]:
         if self.columns.part is None:
