@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ ANCHORS = np.concatenate(
     ]
 )
 # The detector only proposes. The landmark network decides, in the crop around its first estimate.
-MIN_PALM_LOGIT, MIN_FIRST_PRESENCE, MIN_PRESENCE = -2, 0.2, 0.75
+MIN_PALM_LOGIT, CERTAIN_PALM_LOGIT, MIN_FIRST_PRESENCE, MIN_PRESENCE = -2, 0.5, 0.5, 0.75
+# A face can be a better proposal than the hand beside it.
+PALMS_PER_VIEW, MAX_PROPOSALS = 2, 6
 # A crop whose centre is darker than this is amplified.
 MIN_LEVEL = 100
 # MediaPipe divides the network's depths by this, and so do the published tables of landmarks.
@@ -71,16 +73,31 @@ def find_hand(picture: np.ndarray, views: Iterable[View] = VIEWS) -> np.ndarray:
 
 def _search_views(picture: np.ndarray, views: Iterable[View]) -> tuple[np.ndarray, bool]:
     """Also whether the hand was found in the tinted picture."""
-    get_image, length = functools.cache(functools.partial(_convert_picture, picture)), max(picture.shape[:2])
-    for offset, side, is_tinted in views:
+    get_image = functools.cache(functools.partial(_convert_picture, picture))
+    for square, is_tinted in itertools.islice(_propose_palms(get_image, views), MAX_PROPOSALS):
         image = get_image(is_tinted)
-        palm = _detect_palm(image, Square(complex(*image.size) / 2 + length * offset, length * side))
-        if palm and skeleton.has_hand(rough := _locate_landmarks(image, palm, MIN_FIRST_PRESENCE)):
+        if skeleton.has_hand(rough := _locate_landmarks(image, square, MIN_FIRST_PRESENCE)):
             # The mean for the hand and its mirror image, in a better crop, has less noise.
             pair = np.array([_locate_landmarks(image, _enclose_hand(rough), mirror=x) for x in (False, True)])
-            if (is_found := skeleton.has_hand(pair)).any():
-                return pair[is_found].mean(0), is_tinted
+            if skeleton.has_hand(pair).all():
+                return pair.mean(0), is_tinted
     return np.zeros(skeleton.SHAPE, "float32"), False
+
+
+def _propose_palms(
+    get_image: Callable[[bool], Image.Image], views: Iterable[View]
+) -> Iterator[tuple[Square, bool]]:
+    """The certain ones after each two views, and at last the others, the best first."""
+    proposals: list[tuple[float, Square, bool]] = []
+    for batch in itertools.batched(views, 2):
+        for offset, side, is_tinted in batch:
+            length = max((image := get_image(is_tinted)).size)
+            view = Square(complex(*image.size) / 2 + length * offset, length * side)
+            proposals += [(logit, square, is_tinted) for logit, square in _detect_palms(image, view)]
+        proposals.sort(key=lambda proposal: proposal[0], reverse=True)
+        while proposals and proposals[0][0] >= CERTAIN_PALM_LOGIT:
+            yield proposals.pop(0)[1:]
+    yield from (proposal[1:] for proposal in proposals)
 
 
 class HandTracker:
@@ -113,18 +130,21 @@ def _brighten(crop: np.ndarray) -> np.ndarray:
     return (gain * np.arange(256)).clip(0, 255).astype("uint8").take(crop) if gain > 1 else crop
 
 
-def _detect_palm(image: Image.Image, view: Square) -> Square | None:
+def _detect_palms(image: Image.Image, view: Square) -> Iterator[tuple[float, Square]]:
+    """Each palm's logit, and the square around its hand."""
     boxes, logits = networks.run_network(networks.PALM, _brighten(view.crop_image(image, PALM_SIDE)))
-    if logits[best := logits.argmax(), 0] < MIN_PALM_LOGIT:
-        return None
     # Each row is the box's centre, its size, and seven keypoints.
-    values = (boxes[:, ::2] + 1j * boxes[:, 1::2]) / PALM_SIDE
-    is_same = (logits[:, 0] >= min(0, logits[best, 0] - 0.5)) & (
-        abs(values[:, 0] + ANCHORS - values[best, 0] - ANCHORS[best]) < values[best, 1].real / 3
-    )
-    centre, _, wrist, _, knuckle = view.to_picture((values + ANCHORS[:, None])[is_same, :5].mean(0))
-    up = np.exp(1j * np.angle(knuckle - wrist)) * values[is_same, 1].real.mean() * abs(view.axis)
-    return Square(centre + up / 2, 2.6j * up) if abs(up) > 1 else None
+    values, logits = (boxes[:, ::2] + 1j * boxes[:, 1::2]) / PALM_SIDE, logits[:, 0]
+    points, sizes = values + ANCHORS[:, None], values[:, 1].real
+    for _ in range(PALMS_PER_VIEW):
+        if (logit := float(logits[best := logits.argmax()])) < MIN_PALM_LOGIT or sizes[best] <= 0:
+            return
+        distances = abs(points[:, 0] - points[best, 0]) / sizes[best]
+        is_same = (distances < 1 / 3) & (logits >= min(0, logit - 0.5))
+        centre, _, wrist, _, knuckle = view.to_picture(points[is_same, :5].mean(0))
+        up = np.exp(1j * np.angle(knuckle - wrist)) * sizes[is_same].mean() * abs(view.axis)
+        yield logit, Square(centre + up / 2, 2.6j * up)
+        logits = np.where(distances < 1, -np.inf, logits)
 
 
 def _enclose_hand(landmarks: np.ndarray) -> Square:
