@@ -54,7 +54,8 @@ class WorkProgress(Progress):
         # The rate is measured from here, since the first step includes compiling.
         self._first_report = self._first_report or (time.monotonic(), done)
         self.update(self._task, completed=done, description=description, left=self._format_remaining_time())
-        if not self._has_estimate and time.monotonic() - self._first_report[0] > ESTIMATE_DELAY:
+        is_due = time.monotonic() - self._first_report[0] > ESTIMATE_DELAY
+        if not self._has_estimate and is_due and self._format_remaining_time():
             self._has_estimate = True
             self.console.print(
                 f"Estimate for {self._activity} on this hardware: {self._format_remaining_time()}."

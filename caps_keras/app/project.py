@@ -15,7 +15,7 @@ from caps_keras.datasets.readers.directories import is_unlabelled_name
 from caps_keras.datasets.readers.listing import SYSTEM_NAMES, has_image_suffix, list_entries
 from caps_keras.errors import InputError
 
-GROUPS_FILE = "recordings.csv"
+GROUPS_FILE, GROUP_COLUMNS = "recordings.csv", ["path", "recording_id"]
 MAX_NAME_LENGTH = 40
 # A recording's id, and the frame's index in it.
 EXAMPLE_NAME = re.compile(r"(r[0-9a-z]{1,32})-\d+\.jpg")
@@ -83,7 +83,9 @@ class Project:
 
     def write_groups(self) -> None:
         """A group for each recording, unless it is all of its class: a split must then cut it."""
-        rows = []
+        rows, file = [], self.directory / GROUPS_FILE
+        if file.exists() and not file.read_bytes().startswith(",".join(GROUP_COLUMNS).encode()):
+            raise InputError(f"{file} is not the page's own. Rename it, or choose another project.")
         for class_name, examples in self.list_examples().items():
             recordings = defaultdict(list)
             for example in examples:
@@ -95,7 +97,7 @@ class Project:
                 if key and len(recordings) > 1
             ]
         if rows:
-            table = pd.DataFrame(rows, columns=["path", "recording_id"])
-            files.write_text(self.directory / GROUPS_FILE, table.to_csv(index=False))
+            table = pd.DataFrame(rows, columns=GROUP_COLUMNS)
+            files.write_text(file, table.to_csv(index=False))
         else:
-            (self.directory / GROUPS_FILE).unlink(missing_ok=True)
+            file.unlink(missing_ok=True)

@@ -51,7 +51,7 @@ class Request:
     splits: tuple[str, ...] = ()
     mixed_precision: bool = False
     repeats: int | None = None
-    read_options: dict[str, str] = dataclasses.field(default_factory=dict)
+    read_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     data_version: int = DATA_VERSION
 
     def list_sources(self) -> list[str]:

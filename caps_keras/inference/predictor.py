@@ -8,6 +8,7 @@ import numpy as np
 from caps_keras import datasets, tasks
 from caps_keras.datasets import ImageData
 from caps_keras.datasets.decoding import lazy
+from caps_keras.datasets.hands import networks
 from caps_keras.datasets.readers.memory import reopen_data
 from caps_keras.datasets.sources import ScannedSource, Source
 from caps_keras.errors import InputError, format_names
@@ -24,6 +25,8 @@ class Predictor:
             raise InputError(f"`known_threshold` must be a number above 0, not {known_threshold!r}.")
         self.known_threshold = known_threshold
         self.model = adapt_model(open_model(model))
+        if self.model.has_hand_stage:
+            networks.load_networks()
         self.task, self.calibration = tasks.create_task(self.model), read_calibration(self.model)
 
     def scan_source(self, source: Source, **options: Any) -> tuple[ScannedSource, ImageData]:

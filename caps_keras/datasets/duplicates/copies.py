@@ -89,14 +89,18 @@ def _get_scene_mask(components: np.ndarray, strata: np.ndarray) -> np.ndarray:
 
 def _get_chain_mask(components: np.ndarray, points: np.ndarray, verifier: "_CopyVerifier") -> np.ndarray:
     """Whether each image's component is a chain, in which most images are no copies of the central one."""
-    chains = []
-    for members in group_by_class(components):
-        if len(members) > MAX_UNCHECKED_COUNT:
-            sample = members[:: len(members) // MAX_UNCHECKED_COUNT].repeat(len(FLIPS))
-            targets = _find_centre(points, members) * len(FLIPS) + np.arange(len(sample)) % len(FLIPS)
-            if 2 * verifier.select_copies(sample, targets, best_only=True).shape[1] < len(set(sample)):
-                chains.append(components[members[0]])
-    return np.isin(components, chains)
+    large = [members for members in group_by_class(components) if len(members) > MAX_UNCHECKED_COUNT]
+    if not large:
+        return np.zeros(len(components), bool)
+    sources = np.concatenate([members[:MAX_UNCHECKED_COUNT] for members in large]).repeat(len(FLIPS))
+    centres = np.repeat(
+        [_find_centre(points, members) for members in large], MAX_UNCHECKED_COUNT * len(FLIPS)
+    )
+    targets = centres * len(FLIPS) + np.arange(len(centres)) % len(FLIPS)
+    copies = verifier.select_copies(sources, targets, best_only=True)[0]
+    copy_counts = np.bincount(components[copies], minlength=len(components))
+    is_chain = 2 * copy_counts[components] < MAX_UNCHECKED_COUNT
+    return np.asarray(is_chain & np.isin(components, components[sources]))
 
 
 def _search_candidates(descriptors: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:

@@ -24,9 +24,6 @@ PICTURE_SIDE = 640
 class HandPreprocessor(Preprocessor):
     """Converts a picture as `Preprocessor` does, and then to its hand's landmarks (21, 3), or zeros."""
 
-    def __post_init__(self) -> None:
-        networks.load_networks()
-
     @property
     def pictures(self) -> Preprocessor:
         """The steps before the hand stage."""
@@ -54,6 +51,7 @@ class HandPreprocessor(Preprocessor):
 
 
 def _find_hands(pictures: lazy.Images, verbose: bool) -> np.ndarray:
+    networks.load_networks()  # before the threads need them
     landmarks = np.empty((len(pictures), *skeleton.SHAPE), "float32")
     progress = WorkProgress(len(pictures), create_console(quiet=not verbose), "finding the hands")
     with progress, ThreadPoolExecutor(lazy.WORKER_COUNT) as pool:

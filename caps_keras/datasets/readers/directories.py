@@ -81,7 +81,7 @@ def _are_parts(named: list[tuple[str, DirectoryTree]], unnamed: list[DirectoryTr
 def _holds_only_parts(trees: list[DirectoryTree]) -> bool:
     parts = [{parse_part(child.name) for child in tree.children} for tree in trees]
     has_images = any(tree.images for tree in trees)
-    return bool(trees) and not has_images and all(len(p) > 1 and None not in p for p in parts)
+    return not has_images and all(p and None not in p for p in parts) and any(len(p) > 1 for p in parts)
 
 
 def read_class_directories(tree: DirectoryTree, part: str, known_classes: Collection[str] | None) -> Manifest:

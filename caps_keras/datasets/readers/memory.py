@@ -55,7 +55,7 @@ def reopen_data(data: ImageData, preprocessor: Preprocessor) -> ImageData:
         InputError: If it was resized or scaled by another rule, and its files cannot be read again.
     """
     own = dataclasses.replace(data.preprocessor, channels=None)
-    expected = dataclasses.replace(preprocessor, channels=None)
+    expected = Preprocessor(preprocessor.size, **preprocessor.get_read_options())
     if own != expected and data.paths is not None and _has_own_pixels(data, own):
         opened = open_images(data, expected, ("reopened", str(data.paths[0]), len(data)))
         return dataclasses.replace(opened, **expected.get_read_options())

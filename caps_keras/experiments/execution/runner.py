@@ -182,7 +182,10 @@ def _format_command(experiment: Experiment, request: Request) -> str:
             arguments.append(format_flag(name))
         else:
             arguments.append(f"--{name} {','.join(value) if isinstance(value, tuple) else value}")
-    arguments += [f"{format_flag(name)} {shlex.quote(text)}" for name, text in request.read_options.items()]
+    for name, value in request.read_options.items():
+        arguments += [
+            f"{format_flag(name)} {shlex.quote(x)}" for x in ([value] if isinstance(value, str) else value)
+        ]
     return f"python -m caps_keras.experiments {' '.join(arguments)}"
 
 

@@ -141,6 +141,7 @@ def test_part_names(write_source, train, test):
         ("cat/1.png dog/1.png no_label/1.png", {}, BOTH),
         ("images/cat/1.png images/dog/1.png", {"attributes/a.bin": "", "meta/README.md": ""}, BOTH),
         ("train/cat/1.png train/dog/1.png test/cat/1.png", {"test/dog/.keep": ""}, TRAIN_AND_TEST),
+        ("cat/train/1.png cat/test/1.png dog/train/1.png", {"dog/test/.keep": ""}, TRAIN_AND_TEST),
         # Other table formats, and paths from elsewhere.
         (
             "2024-01-05/1.png 2024-02-01/2.png",

@@ -4,6 +4,7 @@ from helpers import draw_pixels
 from PIL import Image
 
 from caps_keras import InputError, datasets, spreadsheet
+from caps_keras.datasets.readers.tables.label_cells import find_separator
 
 pytestmark = pytest.mark.one_backend
 CLEAN = "path,label,group\nin/é 1.png,NA,ann\nin/2.png,007,ann\nin/10.png,NA,bo\n"
@@ -156,13 +157,20 @@ def test_multi_label_tables(write_table, text, options):
 
 @pytest.mark.parametrize(
     "cells",
-    [["cat dog", "cat", "dog"], ["dog|cat", "cat", "dog"], ['{"choices": ["cat", "dog"]}', "cat", ["dog"]]],
+    [["dog|cat", "cat", "dog"], ['{"choices": ["cat", "dog"]}', "cat", ["dog"]]],
 )
 def test_cells_with_several_labels(write_table, tmp_path, cells):
     frame = pd.DataFrame({"path": ["2.png", "10.png", "é 1.png"], "label": cells})
     file = write_table(frame.to_csv(index=False))
     assert datasets.load(file).labels.tolist() == [[1, 1], [1, 0], [0, 1]]
     assert datasets.load(file, label_separator="none").num_classes == 3
+
+
+def test_a_space_separates_labels_only_if_it_does_so_more_than_once():
+    assert find_separator({"cat dog", "cat fox", "cat", "dog", "fox"}) == " "
+    assert find_separator({"great dane", "great pyrenees", "pug"}) is None
+    with pytest.raises(ValueError, match="'apple pie' may be one class or several"):
+        find_separator({"apple pie", "apple", "pie"})
 
 
 @pytest.mark.parametrize("kind", ["frame", "indexed frame", "xlsx", "jsonl"])

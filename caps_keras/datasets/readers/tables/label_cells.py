@@ -37,7 +37,8 @@ def find_separator(cells: Collection[str]) -> str | None:
     for separator in SEPARATORS:
         combinations = {cell: x for cell in sorted(cells) if len(x := split_cell(cell, separator)) > 1}
         labels = {label for x in combinations.values() for label in x}
-        if combinations and labels <= set(cells):
+        # One name such as "apple pie", beside "apple" and "pie", is no proof.
+        if len(combinations) > (separator in ", ") and labels <= set(cells):
             return separator
         is_recombined = len(combinations) > len(labels) or (separator in "|;" and labels & set(cells))
         for cell, x in combinations.items():
