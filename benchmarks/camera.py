@@ -75,7 +75,7 @@ def main(model="asl_alphabet"):
     file, photos = files[0], list(map(Image.open, files))
     with tempfile.TemporaryDirectory() as directory:
         time_server(model, photos, directory)
-        for seconds in (20, 60):
+        for seconds in (10, 20):
             write_video(path := Path(directory, "clip.mp4"), photos[0], seconds)
             start = time.perf_counter()
             caps_keras.predict(network, path)

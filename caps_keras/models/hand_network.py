@@ -52,7 +52,7 @@ class HandNetwork(Classifier, InputPipelineMixin, keras.Model):
             )
             self.skeleton_decoder(self._mask(outputs))
         self.set_attributes(image_shape, outputs.shape[1], **attributes)
-        self.built, self.jit_compile = True, runtime.can_jit_compile(self)
+        self.built, self.jit_compile = True, self._should_jit_compile()
 
     @property
     def preprocessor(self) -> HandPreprocessor:
@@ -79,6 +79,11 @@ class HandNetwork(Classifier, InputPipelineMixin, keras.Model):
         else:
             scores = keras.activations.get(self.score_activation)(outputs)
         return scores * ops.cast(ops.any(ops.not_equal(landmarks, 0), axis=(1, 2)), "float32")[:, None]
+
+    def _should_jit_compile(self) -> bool:
+        """On TensorFlow's CPU, compiling takes longer than training on a few thousand hands."""
+        is_optional = (keras.backend.backend(), runtime.get_device_type()) == ("tensorflow", "cpu")
+        return runtime.can_jit_compile(self) and not is_optional
 
     @staticmethod
     def _apply_layers(x: Tensor, chain: Sequence[keras.layers.Layer], training: bool | None = None) -> Tensor:
@@ -120,7 +125,7 @@ class HandNetwork(Classifier, InputPipelineMixin, keras.Model):
             losses.compute_margin_loss if self.has_capsules else tasks.create_task(self).compute_loss
         )
         options: dict[str, Any] = {"metrics": [keras.metrics.MeanMetricWrapper(losses.accuracy, "accuracy")]}
-        options["jit_compile"] = runtime.can_jit_compile(self) and not kwargs.get("run_eagerly")
+        options["jit_compile"] = self._should_jit_compile() and not kwargs.get("run_eagerly")
         super().compile(optimizer, default_loss if loss is None else loss, **options | kwargs)
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def test_the_page_spells_from_hands_off_centre_and_ignores_a_face(url, tmp_path)
 
 def test_teaching_from_an_empty_project(url, tmp_path):
     frames = {
-        "peace & <b>": create_hand_frame(EXAMPLES["V"], 40),
+        "peace &amp; é": create_hand_frame(EXAMPLES["V"], 40),
         "okay": create_hand_frame(EXAMPLES["F"], 400),
     }
     with open_page(url, write_camera(tmp_path / "a.mjpeg", *((x, 5) for x in frames.values()))) as page:

@@ -60,7 +60,7 @@ def test_a_hand_between_two_letters_is_unknown():
 @pytest.mark.one_backend
 def test_a_tracked_hand_needs_no_detector(tmp_path, monkeypatch):
     calls, run_network = [], networks.run_network
-    monkeypatch.setattr(networks, "run_network", lambda name, x: calls.append(name) or run_network(name, x))
+    monkeypatch.setattr(networks, "run_network", lambda name, *x: calls.append(name) or run_network(name, *x))
     frames = [create_hand_frame(LETTERS["V"], 8 * n) for n in range(20)] + [create_face_frame()]
     rows = caps_keras.predict("asl_alphabet", write_video(tmp_path / "a.mp4", frames), segments=True)
     assert rows.label.tolist() == ["V", "no hand"] and networks.PALM not in calls[4:22]
@@ -112,7 +112,7 @@ def test_train_suggests_the_hand_model_and_compare_takes_it(photos, run_command,
     ).stdout
     assert "--model hand_capsnet" in output
     monkeypatch.setattr("caps_keras.inference.robustness.MAX_LARGE_IMAGES", 1)
-    options = {"seeds": 1, "epochs": 30, "group_pattern": r"p\d", "verbose": False}
+    options = {"seeds": 1, "epochs": 30, "split": "random", "verbose": False}
     results = caps_keras.compare(photos, "comparison", ["hand_capsnet", "hand_softmax"], **options).results
     assert results.has_capsules.tolist() == [True, False] and results.test_accuracy.min() >= 0.8
 

@@ -48,8 +48,11 @@ def is_video(path: Path) -> bool:
     return suffix in VIDEO_SUFFIXES
 
 
-def read_frames(path: Path, size: Size | None, rule: str, fps: float | None = None) -> Iterator[Frame]:
-    """Each frame's time in seconds and its upright RGB pixels. `fps` keeps that many a second."""
+def read_frames(path: Path, size: Size | None, rule: str | None, fps: float | None = None) -> Iterator[Frame]:
+    """Each frame's time in seconds and its upright RGB pixels. `fps` keeps that many a second.
+
+    Without a `rule`, a video's frames keep their proportions, at up to twice `size` on their shorter side.
+    """
     next_index = 0
     for time, frame in _decode_frames(path):
         if not fps or (index := math.floor((time + TIME_TOLERANCE) * fps)) >= next_index:
@@ -149,10 +152,10 @@ def _decode_frames(path: Path, start: float = 0) -> Iterator[tuple[float, Any]]:
                 raise ValueError("it has no frames.")
 
 
-def _convert_frame(source: Any, size: Size | None, rule: str) -> np.ndarray:
+def _convert_frame(source: Any, size: Size | None, rule: str | None) -> np.ndarray:
     """A frame as a player shows it."""
     if isinstance(source, np.ndarray):
-        return images.resize(source, size, rule)
+        return images.resize(source, size, rule) if rule else source
     frame, aspect_ratio = source
     width, height = frame.width * aspect_ratio, frame.height
     # FFmpeg shrinks a frame while it converts its colours, which leaves Pillow few pixels.
@@ -164,4 +167,4 @@ def _convert_frame(source: Any, size: Size | None, rule: str) -> np.ndarray:
         a, b, _, c, d = np.frombuffer(bytes(matrix), "int32")[:5].tolist()
         pixels, x, y = (pixels.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (pixels, a, d)
         pixels = pixels[:: -1 if y < 0 else 1, :: -1 if x < 0 else 1]
-    return images.resize(pixels, size, rule)
+    return images.resize(pixels, size, rule) if rule else pixels

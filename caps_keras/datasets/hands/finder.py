@@ -112,7 +112,7 @@ class HandTracker:
         """As `find_hand`. While there is no hand, successive frames share the search."""
         if skeleton.has_hand(self._landmarks):
             image, self._views = _convert_picture(frame, self._is_tinted), VIEWS
-            self._landmarks = _locate_landmarks(image, _enclose_hand(self._landmarks))
+            self._landmarks = _locate_landmarks(image, _enclose_hand(self._landmarks), thread_count=2)
         if not skeleton.has_hand(self._landmarks):
             self._landmarks, self._is_tinted = _search_views(frame, self._views)
             self._views = VIEWS[0], next(self._other_views)
@@ -159,10 +159,16 @@ def _enclose_hand(landmarks: np.ndarray) -> Square:
 
 
 def _locate_landmarks(
-    image: Image.Image, square: Square, min_presence: float = MIN_PRESENCE, mirror: bool = False
+    image: Image.Image,
+    square: Square,
+    min_presence: float = MIN_PRESENCE,
+    mirror: bool = False,
+    thread_count: int = 1,
 ) -> np.ndarray:
     crop = _brighten(square.crop_image(image, LANDMARK_SIDE))
-    values, presence, *_ = networks.run_network(networks.LANDMARKS, crop[:, ::-1] if mirror else crop)
+    values, presence, *_ = networks.run_network(
+        networks.LANDMARKS, crop[:, ::-1] if mirror else crop, thread_count
+    )
     x, y, z = values.reshape(skeleton.SHAPE).T / LANDMARK_SIDE
     points = square.to_picture((1 - x if mirror else x) + 1j * y)
     landmarks = np.stack([points.real, points.imag, z * abs(square.axis) / DEPTH_SCALE], axis=1)

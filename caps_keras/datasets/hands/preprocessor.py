@@ -34,7 +34,9 @@ class HandPreprocessor(Preprocessor):
 
     def read_video(self, path: Path, fps: float | None = None) -> Iterator[video.Frame]:
         tracker = finder.HandTracker()
-        return ((time, tracker.track_hand(frame)) for time, frame in self.pictures.read_video(path, fps))
+        # The tracker needs no padding, so only FFmpeg shrinks the frames.
+        frames = video.read_frames(path, (PICTURE_SIDE // 2,) * 2, None, fps)
+        return ((time, tracker.track_hand(frame)) for time, frame in frames)
 
     def convert_images(self, batch: lazy.Images, verbose: bool = False) -> np.ndarray:
         """The landmarks (n, 21, 3), at once and on all cores. Those of a source's files are cached."""

@@ -32,7 +32,7 @@ HAND_MODELS, PIXEL_MODELS = (
     ("dw_capsnet_mini", "sc_capsnet_mini", "backbone_capsnet"),
 )
 MINI_OPTIONS = {"filters": 32, "primary_filters": 32, "primary_dim": 8, "capsule_dim": 16, "decoder": None}
-BACKBONE_EPOCHS = 4
+BACKBONE_EPOCHS = 3
 UNSEEN_SETS = ("Massey", "ASL Alphabet")
 # A few long epochs, of repeated rows, spend less time between them.
 HAND_RECIPE, HAND_REPEATS = Recipe(2, 128, 0.005, balanced=True, weight_decay=0.05), 6
@@ -42,6 +42,7 @@ METHOD = (
     "the last three they train on the other three sets, and for a signer of ASL-HG on all else in the four.",
     "The pixel models train on the photos of ASLYset and Lee, since the other two sets have only landmarks.",
     "The Mini networks are narrowed to 32 filters, as in `asl_dw_vs_sc`.",
+    "Except at `paper` scale, ASL-HG's ten runs of each model have the first seed only.",
     "Lee is scored on one file of each of its original photos.",
 )
 
@@ -119,6 +120,8 @@ def _list_runs(signs: Signs, model: str, seeds: range, request: Request, out: Pa
     recipe = dataclasses.replace(recipe, epochs=epochs or recipe.epochs)
     rows = signs.rows.assign(has_hand=skeleton.has_hand(signs.landmarks))
     for seed, (name, (train, is_held)) in itertools.product(seeds, folds.items()):
+        if name.startswith("ASL-HG") and seed != seeds[0] and request.scale is not Scale.PAPER:
+            continue
         test, label = np.flatnonzero(is_held & ~rows.is_copy), f"{model}-{name}-seed{seed}"
         config = RunConfig(
             setup,
