@@ -3,7 +3,9 @@
 python benchmarks/camera.py [MODEL]
 """
 
+import http.client
 import io
+import re
 import resource
 import statistics
 import subprocess
@@ -37,33 +39,38 @@ def write_video(path, photo, seconds):
         container.mux(stream.encode())
 
 
+def encode_frame(photo, angle=0):
+    ImageOps.pad(photo.rotate(angle), (640, 480)).save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+
+
 def time_server(model, photos, directory):
-    from fastapi.testclient import TestClient
+    command = [sys.executable, "-m", "caps_keras", "serve", model, "--project", Path(directory, "project")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        connection = http.client.HTTPConnection(re.search(r"//(\S+)", server.stdout.readline())[1])
 
-    from caps_keras.app.project import Project
-    from caps_keras.app.server import create_app
-
-    def encode_frame(photo, angle=0):
-        ImageOps.pad(photo.rotate(angle), (640, 480)).save(file := io.BytesIO(), "JPEG", quality=90)
-        return file.getvalue()
-
-    with TestClient(
-        create_app(Path(model), Project(Path(directory, "project"))), "http://127.0.0.1"
-    ) as client:
-        frame = encode_frame(photos[0])
-        times = timeit.repeat(lambda: client.post("/api/frame?stream=a", content=frame), repeat=50, number=1)
-        print(f"From a JPEG frame to its result: {1000 * statistics.median(times):.1f} ms")
-        for index, photo in enumerate(photos):
-            client.post(f"/api/project/class?name={index}")
-            for angle in range(-15, 15):
-                client.post(
-                    f"/api/project/example?name={index}&recording=r{index}",
-                    content=encode_frame(photo, angle),
-                )
-        for kind in ("hand", "image"):
+        def time_request(path, body=None):
             start = time.perf_counter()
-            client.post(f"/api/project/model?kind={kind}").raise_for_status()
-            print(f"Teaching {len(photos)} x 30 frames, {kind} model: {time.perf_counter() - start:.1f} s")
+            connection.request("POST", f"/api/{path}", body)
+            content = (response := connection.getresponse()).read()
+            assert response.status == 200, content
+            return time.perf_counter() - start
+
+        try:
+            times = [time_request("frame?stream=a", encode_frame(photos[0], n % 5)) for n in range(100)]
+            print(f"From a JPEG frame to its result: {1000 * statistics.median(times):.1f} ms")
+            for index, photo in enumerate(photos):
+                time_request(f"project/class?name={index}")
+                for angle in range(-15, 15):
+                    time_request(
+                        f"project/example?name={index}&recording=r{index}", encode_frame(photo, angle)
+                    )
+            for kind in ("hand", "image"):
+                print(
+                    f"Teaching 5 x 30, {kind} model: {time_request(f'project/model?kind={kind}'):.1f} s"
+                )
+        finally:
+            server.terminate()
 
 
 def main(model="asl_alphabet"):

@@ -27,7 +27,7 @@ class Kind(NamedTuple):
     max_distance: float
 
 
-KINDS = {"hand": Kind("hand_capsnet", 6_000, 0.5, 0.03), "image": Kind("mobilenet_v2_mlp", 3_000, 1, 0.35)}
+KINDS = {"hand": Kind("hand_capsnet", 5_000, 0.5, 0.03), "image": Kind("mobilenet_v2_mlp", 3_000, 1, 0.35)}
 
 
 def teach_model(project: Project, kind_name: str) -> tuple[keras.Model, str]:

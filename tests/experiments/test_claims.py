@@ -15,6 +15,7 @@ from caps_keras.experiments.dw import capsules_vs_baselines, dw_claims, learning
 pytestmark = pytest.mark.one_backend
 RESULTS = ROOT / "docs" / "results"
 PAPER_RESULTS = sorted(x.name for x in RESULTS.iterdir() if x.name.startswith(("asl_", "cfc_", "affnist")))
+PAPER_RESULTS.remove("asl_new_signers")  # which has no paper
 
 
 def summarize_accuracies(*accuracies, image_count=10_000):
