@@ -66,9 +66,7 @@ def time_server(model, photos, directory):
                         f"project/example?name={index}&recording=r{index}", encode_frame(photo, angle)
                     )
             for kind in ("hand", "image"):
-                print(
-                    f"Teaching 5 x 30, {kind} model: {time_request(f'project/model?kind={kind}'):.1f} s"
-                )
+                print(f"Teaching 5 x 30, {kind} model: {time_request(f'project/model?kind={kind}'):.1f} s")
         finally:
             server.terminate()
 

@@ -150,7 +150,7 @@ class TestFolds:
         assert sorted("".join(set(groups[fold.indices("validation")])) for fold in folds) == list("abcd")
         with pytest.raises(InputError, match="5 folds need as many groups"):
             create_folds(data, 5)
-        with pytest.raises(InputError, match="safe or random, not 'Safe'"):
+        with pytest.raises(InputError, match="'safe', 'random', not 'Safe'"):
             create_folds(data, 4, "Safe")
 
     def test_copies_stay_together_and_test_images_stay_out(self):
