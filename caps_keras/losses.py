@@ -60,7 +60,7 @@ class MarginLoss(keras.losses.Loss):
 
     It takes labels (n,) or (n, classes) and lengths (n, classes). A class index out of range gives NaN.
 
-    Example:
+    Examples:
         >>> round(float(MarginLoss()(ops.array([0]), ops.array([[0.4, 0.1]]))), 4)
         0.25
     """
@@ -88,7 +88,7 @@ class SpreadLoss(keras.losses.Loss):
 
     It takes labels (n,) or (n, classes) and lengths (n, classes). A class index out of range gives NaN.
 
-    Example:
+    Examples:
         >>> round(float(SpreadLoss()(ops.array([0]), ops.array([[0.5, 0.1]]))), 4)
         0.25
 

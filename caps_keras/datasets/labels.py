@@ -19,7 +19,7 @@ CHARACTER_MAP = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromk
 def normalize_label(text: str) -> str:
     """The key by which class names are equal: NFC, single spaces, and integers without `.0`.
 
-    Example:
+    Examples:
         >>> normalize_label(" 1.0\\N{NO-BREAK SPACE}"), normalize_label("007")
         ('1', '007')
     """
@@ -39,7 +39,7 @@ def match_class_names(names: Sequence[str], known_names: Sequence[str]) -> list[
 
     Case is ignored unless two names differ only in it.
 
-    Example:
+    Examples:
         >>> match_class_names(["cat", "1.0", "bird"], ["1", "Cat"])
         [1, 0, -1]
     """

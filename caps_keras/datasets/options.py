@@ -40,7 +40,7 @@ class ReadOptions:
     Raises:
         InputError: If a value has the wrong type or range, or a pattern is not a regular expression.
 
-    Example:
+    Examples:
         >>> ReadOptions(group_pattern=r"hand(\\d)", pixel_range=(0, 4095)).pixel_range
         (0.0, 4095.0)
     """

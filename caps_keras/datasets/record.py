@@ -48,7 +48,7 @@ class ImageData:
         times: (n,) each frame's time in its video, and NaN for a still image. None without videos.
         legacy_decoding: See `ReadOptions`.
 
-    Example:
+    Examples:
         >>> from caps_keras import datasets
         >>> data = datasets.load("sample", per_class=6)
         >>> len(data), data.image_shape, data.num_classes

@@ -56,7 +56,7 @@ def load(
         InputError: If the source is missing, ambiguous or unreadable, has fewer than two classes, or has
             images of several sizes and `size` is None.
 
-    Example:
+    Examples:
         >>> load("sample", size=32).part("test").images.shape
         (1000, 32, 32, 1)
     """
@@ -88,7 +88,7 @@ def stream(
     Raises:
         InputError: As in `load`. An unreadable image raises it when it is indexed.
 
-    Example:
+    Examples:
         >>> stream("sample", size=16).images[:2].shape
         (2, 16, 16, 1)
     """

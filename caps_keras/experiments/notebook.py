@@ -33,7 +33,7 @@ def show_results(
     Raises:
         InputError: If `name` or `rerun` is unknown, or a rerun's data cannot be read.
 
-    Example:
+    Examples:
         `show_results("asl_dw_vs_sc", "docs/results/asl_dw_vs_sc")`
     """
     from IPython.display import Image, Markdown, display

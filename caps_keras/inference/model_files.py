@@ -50,7 +50,7 @@ def open_model(model: Model) -> keras.Model:
     Raises:
         InputError: If the file is missing, damaged, above 4 GiB unpacked, or holds another kind of model.
 
-    Example:
+    Examples:
         >>> open_model("sample").image_shape
         (28, 28, 1)
     """

@@ -27,7 +27,7 @@ class BackboneFeatures(keras.layers.Layer):
     Raises:
         ValueError: If an argument is out of range, or the weights do not load.
 
-    Example:
+    Examples:
         `BackboneFeatures("mobilenet_v2", 96, weights="imagenet")` maps (n, 20, 20, 3) to (n, 3, 3, 1280).
     """
 

@@ -111,7 +111,7 @@ class CapsuleLayer(RoutedLayer):
     Raises:
         InputError: If the inputs have another shape, or `kernel` would have over 250 million weights.
 
-    Example:
+    Examples:
         >>> CapsuleLayer(10, 16)(keras.ops.ones((2, 36, 8))).shape[1:] == (10, 16)
         True
 

@@ -26,7 +26,7 @@ class CFCLayer(keras.layers.Layer):
     Raises:
         ValueError: If the size of the feature map is unknown, or below `kernel_size`.
 
-    Example:
+    Examples:
         >>> CFCLayer(8, kernel_size=2)(keras.ops.ones((2, 6, 6, 32))).shape[1:] == (25, 8)
         True
 

@@ -35,7 +35,7 @@ class ConvCapsule2D(RoutedLayer):
     Raises:
         InputError: If the size of the grid is unknown, or below `kernel_size`.
 
-    Example:
+    Examples:
         >>> ConvCapsule2D(4, 8, 3, strides=2)(keras.ops.ones((2, 7, 7, 2, 4))).shape[1:] == (3, 3, 4, 8)
         True
 

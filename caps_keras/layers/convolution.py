@@ -51,7 +51,7 @@ class FastConv2D(_TunedConvolution, keras.layers.Conv2D):
 
     It takes the stock layer's arguments, and `tuned=False` runs the stock code.
 
-    Example:
+    Examples:
         >>> tuple(FastConv2D(8, 3)(keras.ops.ones((2, 6, 6, 3))).shape)
         (2, 4, 4, 8)
     """
@@ -80,7 +80,7 @@ class FastSeparableConv2D(_TunedConvolution, keras.layers.SeparableConv2D):
 
     It takes the stock layer's arguments, and `tuned=False` runs the stock code.
 
-    Example:
+    Examples:
         >>> tuple(FastSeparableConv2D(8, 3)(keras.ops.ones((2, 6, 6, 3))).shape)
         (2, 4, 4, 8)
     """
@@ -101,7 +101,7 @@ class FastConv2DTranspose(_TunedConvolution, keras.layers.Conv2DTranspose):
 
     It takes the stock layer's arguments, and `tuned=False` runs the stock code.
 
-    Example:
+    Examples:
         >>> tuple(FastConv2DTranspose(8, 3)(keras.ops.ones((2, 4, 4, 3))).shape)
         (2, 6, 6, 8)
     """

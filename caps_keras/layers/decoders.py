@@ -45,7 +45,7 @@ class DenseDecoder(Decoder):
         units: The hidden layers' sizes.
         max_side: Decode at most this many pixels a side, and enlarge the result. None decodes them all.
 
-    Example:
+    Examples:
         `DenseDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
 
     Reference: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules", 2017, figure 2.
@@ -93,7 +93,7 @@ class DeconvDecoder(Decoder):
         activation: Between the transposed convolutions. The authors' code has none.
         tuned: With `False`, decode every image in full with stock layers.
 
-    Example:
+    Examples:
         `DeconvDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
 
     Reference: Shiri and Baniasadi, "Convolutional Fully-Connected Capsule Network", table 2.
@@ -215,7 +215,7 @@ class UpsamplingDecoder(Decoder):
     Args:
         image_shape: (height, width, channels) of the images to reconstruct.
 
-    Example:
+    Examples:
         `UpsamplingDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
 
     Reference: Rajasegaran and others, "DeepCaps: Going Deeper with Capsule Networks", 2019.

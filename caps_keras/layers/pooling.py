@@ -15,7 +15,7 @@ class FastMaxPooling2D(TunableMixin, keras.layers.MaxPooling2D):
 
     It takes the stock layer's arguments, and `tuned=False` runs the stock code.
 
-    Example:
+    Examples:
         >>> tuple(FastMaxPooling2D(2)(keras.ops.ones((2, 6, 6, 3))).shape)
         (2, 3, 3, 3)
     """

@@ -34,7 +34,7 @@ class PixelScaling(keras.layers.Layer):
         mode: `"unit"` gives 0 to 1. `"standardize"` gives each image mean 0 and variance 1, which
             dark or flat images need.
 
-    Example:
+    Examples:
         >>> float(PixelScaling()(255 * keras.ops.ones((1, 2, 2, 1)))[0, 0, 0, 0])
         1.0
     """

@@ -25,7 +25,7 @@ class TemplateDecoder(Decoder):
         units: The size of each of the two hidden layers.
         max_side: The most pixels along each side of the template.
 
-    Example:
+    Examples:
         `TemplateDecoder((28, 28, 1))` maps masked capsules (n, classes, dim) to images (n, 28, 28, 1).
     """
 

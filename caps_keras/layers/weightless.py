@@ -19,7 +19,7 @@ class Squash(keras.layers.Layer):
     Args:
         exponential: Give the length 1 - exp(-|s|), as Efficient-CapsNet does, and not |s|^2 / (1 + |s|^2).
 
-    Example:
+    Examples:
         >>> tuple(Squash()(keras.ops.ones((2, 36, 8))).shape)
         (2, 36, 8)
     """
@@ -52,7 +52,7 @@ class PrimaryCapsules(Squash):
     Raises:
         ValueError: If `capsule_dim` does not divide the channels.
 
-    Example:
+    Examples:
         >>> tuple(PrimaryCapsules(8)(keras.ops.ones((2, 6, 6, 16))).shape)
         (2, 72, 8)
     """
@@ -96,7 +96,7 @@ class PrimaryCapsules(Squash):
 class Length(keras.layers.Layer):
     """Maps capsules (batch, classes, dim) to their lengths (batch, classes), in float32.
 
-    Example:
+    Examples:
         >>> tuple(Length()(keras.ops.ones((2, 10, 16))).shape)
         (2, 10)
     """
@@ -118,7 +118,7 @@ class Mask(keras.layers.Layer):
     Call it as `Mask()(capsules)` or `Mask()(capsules, labels)`, with integer, one-hot or multi-hot
     labels.
 
-    Example:
+    Examples:
         >>> tuple(Mask()(keras.ops.ones((2, 10, 16))).shape)
         (2, 10, 16)
     """
@@ -145,7 +145,7 @@ class CapsuleDropout(keras.layers.Dropout):
         rate: The probability that a capsule is dropped.
         seed: Of the random generator.
 
-    Example:
+    Examples:
         >>> tuple(CapsuleDropout(0.1)(keras.ops.ones((2, 36, 8))).shape)
         (2, 36, 8)
     """

@@ -51,7 +51,7 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         pixel_range: The raw values of deep image files that become 0 and 255. Saved with the model.
         multi_label: Whether `predict` and `evaluate` allow an image several classes. Saved with the model.
 
-    Example:
+    Examples:
         >>> from caps_keras import layers
         >>> encoder = [layers.PixelScaling(), layers.FastConv2D(16, 9, 4), layers.PrimaryCapsules(8)]
         >>> model = CapsuleNetwork((28, 28, 1), [*encoder, layers.CapsuleLayer(10, 16)])

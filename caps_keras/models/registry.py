@@ -34,7 +34,7 @@ def register_model(spec: ModelSpec) -> None:
 def list_models() -> list[str]:
     """The sorted names of the zoo's capsule models that take pixels. `hand_capsnet` takes landmarks.
 
-    Example:
+    Examples:
         >>> "cfc_capsnet" in list_models()
         True
     """
@@ -89,7 +89,7 @@ def create_model(name: str, input_shape: Sequence[int], num_classes: int, **opti
     Raises:
         ValueError: If the name or an option is unknown, the images are too small, or the weights do not load.
 
-    Example:
+    Examples:
         >>> create_model("lite_capsnet", (28, 28, 1), 10, filters=4).output_shape
         (None, 10)
     """

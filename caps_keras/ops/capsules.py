@@ -22,7 +22,7 @@ def length(capsules: Tensor, axis: int = -1, keepdims: bool = False) -> Tensor:
         axis: The axis of each capsule's elements.
         keepdims: Keep that axis in the result, with size 1.
 
-    Example:
+    Examples:
         >>> float(length(ops.array([3.0, 4.0])))
         5.0
     """
@@ -37,7 +37,7 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
         s: A tensor of any shape, which the result has too.
         axis: The axis of each capsule's elements.
 
-    Example:
+    Examples:
         >>> float(length(squash(ops.array([0.0, 1.0]))))
         0.5
     """

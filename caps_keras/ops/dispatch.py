@@ -63,7 +63,7 @@ def conv(
         strides: (rows, columns).
         activation: An elementwise function of the result.
 
-    Example:
+    Examples:
         >>> tuple(conv(ops.ones((2, 6, 6, 3)), ops.ones((3, 3, 3, 8))).shape)
         (2, 4, 4, 8)
     """
@@ -79,7 +79,7 @@ def depthwise_conv(x: Tensor, kernel: Tensor, strides: Pair = (1, 1)) -> Tensor:
         kernel: (rows, columns, channels, 1).
         strides: (rows, columns).
 
-    Example:
+    Examples:
         >>> tuple(depthwise_conv(ops.ones((2, 6, 6, 3)), ops.ones((3, 3, 3, 1))).shape)
         (2, 4, 4, 3)
     """
@@ -94,7 +94,7 @@ def conv_transpose(x: Tensor, kernel: Tensor) -> Tensor:
         x: (n, height, width, channels).
         kernel: (rows, columns, filters, channels).
 
-    Example:
+    Examples:
         >>> tuple(conv_transpose(ops.ones((2, 4, 4, 3)), ops.ones((3, 3, 8, 3))).shape)
         (2, 6, 6, 8)
     """
@@ -115,7 +115,7 @@ def dynamic_routing(
         u: (n, inputs, input_dim).
         kernel: (inputs, outputs, input_dim, output_dim).
 
-    Example:
+    Examples:
         >>> tuple(dynamic_routing(ops.ones((2, 6, 4)), ops.ones((6, 3, 4, 8))).shape)
         (2, 3, 8)
     """

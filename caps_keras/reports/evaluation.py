@@ -28,7 +28,7 @@ class Evaluation:
         notes: Which images these are, in sentences.
         units: (n,) an index shared by the images of one group, sequence or set of copies.
 
-    Example:
+    Examples:
         `print(caps_keras.evaluate("run", "photos").per_class)`
     """
 

@@ -34,7 +34,7 @@ class Inspection:
         data: The images as thumbnails.
         partition: The split that `train` would make.
 
-    Example:
+    Examples:
         `print(caps_keras.inspect("photos").conflicts)`
     """
 

@@ -45,7 +45,7 @@ class TrainOptions:
     Raises:
         InputError: If a value has the wrong type or is out of range.
 
-    Example:
+    Examples:
         >>> TrainOptions(epochs=5, augmentation="mild").seed
         0
     """

@@ -21,7 +21,7 @@ def describe_models(num_classes: int = 10, size: int | None = None) -> pd.DataFr
     Raises:
         InputError: If `num_classes` is below 2.
 
-    Example:
+    Examples:
         `caps_keras.describe_models(29).set_index("model").weights`
     """
     checks.validate_integer("num_classes", num_classes, minimum=2)

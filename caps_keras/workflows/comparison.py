@@ -78,7 +78,7 @@ def compare(
     Raises:
         InputError: As in `train`, or if all or none of `models` have capsules.
 
-    Example:
+    Examples:
         `caps_keras.compare("photos", "comparison", ["lite_capsnet", "lite_softmax"]).verdict`
     """
     checks.validate_integer("seeds", seeds)

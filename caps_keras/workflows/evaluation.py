@@ -41,7 +41,7 @@ def evaluate(
     Raises:
         InputError: If the model or the source cannot be read, or the source has a class that the model lacks.
 
-    Example:
+    Examples:
         >>> evaluate("sample", "sample").scores.shape
         (1000, 10)
     """

@@ -40,7 +40,7 @@ def export(
     Raises:
         InputError: If the backend is not TensorFlow, the model cannot be read, or `out` has another suffix.
 
-    Example:
+    Examples:
         `caps_keras.export("run", "model.tflite", quantize=True)`
     """
     checks.validate_choice("format", format, SUFFIXES)

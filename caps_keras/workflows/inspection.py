@@ -31,7 +31,7 @@ def inspect(
     Raises:
         InputError: If the source is missing, ambiguous or unreadable.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> inspect((np.zeros((4, 8, 8), "uint8"), ["a", "a", "b", "b"])).classes.index.tolist()
         ['a', 'b']

@@ -39,7 +39,7 @@ class TrainedRun:
         history: A row for each epoch, with its losses, accuracies and seconds.
         evaluation: On the test images, or else on the validation images.
 
-    Example:
+    Examples:
         `print(caps_keras.train("photos", "run").evaluation.accuracy)`
     """
 

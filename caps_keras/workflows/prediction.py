@@ -62,7 +62,7 @@ def predict(
     Raises:
         InputError: If the model or an image cannot be read, or there is no image.
 
-    Example:
+    Examples:
         >>> predict("sample", np.zeros((3, 28, 28), "uint8"), top_k=2).shape
         (6, 4)
     """

@@ -48,7 +48,7 @@ def train(
         InputError: If the source, the model or an option is invalid, if `out` holds other work, or if the
             loss becomes NaN.
 
-    Example:
+    Examples:
         `caps_keras.train("photos", "run", "lite_capsnet", epochs=20).model.summary()`
     """
     if from_model is not None and model != AUTO:

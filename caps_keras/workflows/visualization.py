@@ -36,7 +36,7 @@ def look_inside(model: Model, source: Source, **options: Any) -> Inside:
     Raises:
         InputError: If the model has no decoder, or the model or the source cannot be read.
 
-    Example:
+    Examples:
         `caps_keras.look_inside("sample", "sample").tweak_figure().savefig("tweaks.png")`
     """
     network = (predictor := Predictor(model)).model

@@ -39,7 +39,7 @@ def describe_images(data: ImageData) -> "pd.DataFrame":
     Raises:
         InputError: If a file cannot be opened.
 
-    Example:
+    Examples:
         `describe_images(caps_keras.datasets.stream("photos", 64))`
     """
     import pandas as pd

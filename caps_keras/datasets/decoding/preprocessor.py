@@ -26,7 +26,7 @@ class Preprocessor:
         legacy_decoding: See `ReadOptions`.
         channels: Convert between 1 and 3 channels to get this many. With None, files give RGB.
 
-    Example:
+    Examples:
         >>> Preprocessor((32, 32), "pad", channels=1).convert_image(np.ones((48, 64, 3), "uint8")).shape
         (32, 32, 1)
     """

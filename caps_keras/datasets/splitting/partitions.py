@@ -33,7 +33,7 @@ class Partition:
         sort_keys: (n,) hashes that order the images by content, or None to keep the source's order.
         units: (n,) an index shared by the images of one group, set of copies or sequence, if they are known.
 
-    Example:
+    Examples:
         >>> Partition(np.array(["train", "validation", "train"]), ()).indices("train").tolist()
         [0, 2]
     """
@@ -73,7 +73,7 @@ def partition(
     Raises:
         InputError: If a group lies in two of the source's parts, or there are too few images to split.
 
-    Example:
+    Examples:
         >>> from caps_keras import datasets
         >>> len(partition(datasets.load("sample")).indices("test"))
         1000

@@ -23,7 +23,7 @@ def random_split(
     Raises:
         InputError: If `test_fraction` is not between 0 and 1, or no class has two images.
 
-    Example:
+    Examples:
         >>> [len(x) for x in random_split(np.arange(20) % 2)]
         [14, 6]
     """
@@ -44,7 +44,7 @@ def block_split(labels: np.ndarray, test_fraction: float = 0.3) -> tuple[np.ndar
     Raises:
         InputError: If `test_fraction` is not between 0 and 1, or no class has two images.
 
-    Example:
+    Examples:
         >>> block_split(np.array([0, 0, 0, 1, 1, 1]))[1].tolist()
         [2, 5]
     """

@@ -21,7 +21,7 @@ class HardTraining(keras.callbacks.Callback):
     Raises:
         ValueError: At the start of `fit`, if the model does not use its default margin loss.
 
-    Example:
+    Examples:
         `model.fit(images, labels, epochs=20, callbacks=[HardTraining(start_epoch=10)])`
 
     Reference: Shiri and Baniasadi, "Convolutional Fully-Connected Capsule Network".

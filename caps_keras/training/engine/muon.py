@@ -24,7 +24,7 @@ class ConvolutionMuon(keras.optimizers.Adam):
 
     It takes the arguments of `keras.optimizers.Adam`.
 
-    Example:
+    Examples:
         `model.compile(ConvolutionMuon(0.01, weight_decay=0.01))`
 
     Reference: Jordan and others, "Muon: An optimizer for hidden layers in neural networks", 2024.
