@@ -54,7 +54,19 @@ def install_project(extras: list[str]) -> int:
         print(f"Installing into {ENVIRONMENT}, with Python {version}. This takes a minute or more, once.")
         run_installer(uv, "venv", "--quiet", "--clear", "--seed", "--python", version, ENVIRONMENT)
     requirement = f".[{','.join(extras)}]"
-    run_installer(uv, "pip", "install", "-q", "--python", PYTHON, "-c", "constraints.txt", "-e", requirement)
+    run_installer(
+        uv,
+        "pip",
+        "install",
+        "-q",
+        "--compile-bytecode",
+        "--python",
+        PYTHON,
+        "-c",
+        "constraints.txt",
+        "-e",
+        requirement,
+    )
     return 0
 
 

@@ -59,7 +59,7 @@ def measure_error(name, example_shape, kernel_shape, strides):
 
 def run_checks():
     from caps_keras.ops.dispatch import select_implementation
-    from caps_keras.training.engine.hardware import format_device_message
+    from caps_keras.ops.hardware import format_device_message
 
     print(format_device_message())
     if select_implementation() != "gpu":

@@ -1,9 +1,13 @@
 """Progress and time left, as a bar on a terminal and as occasional lines in a file."""
 
+import contextlib
 import datetime
 import io
+import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -11,6 +15,21 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 LOG_INTERVAL = 30
 # The total time is estimated from this many seconds of work.
 ESTIMATE_DELAY = 3
+
+
+@contextlib.contextmanager
+def suppress_stderr() -> Iterator[None]:
+    """TensorFlow's C++ writes to standard error while it loads or converts, whatever the log level."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as null_device:
+            os.dup2(null_device.fileno(), 2)
+            yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def create_console(stderr: bool = False, quiet: bool = False) -> Console:

@@ -1,17 +1,18 @@
-"""What a label is. A task owns the loss, the decisions and the metrics that follow from that."""
+"""What a label is. A task owns the loss, the decisions and the metrics that follow from that.
+
+Only the losses need Keras, so they import it themselves.
+"""
 
 import abc
 import dataclasses
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
-from keras import ops
-from scipy import special
 
-from caps_keras.backend.runtime import Tensor
-from caps_keras.losses import to_multi_hot
+type Tensor = Any
 
 # The targets of a model without capsules are smoothed, as the margin loss's 0.9 and 0.1 are.
 LABEL_SMOOTHING = 0.1
@@ -33,8 +34,8 @@ class Task(abc.ABC):
         """Each image's cross-entropy."""
 
     @abc.abstractmethod
-    def compute_probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """`activation` of the logits."""
+    def compute_probabilities(self, logits: Tensor, xp: ModuleType = np) -> Tensor:
+        """`activation` of the logits, with NumPy or with `keras.ops`."""
 
     @abc.abstractmethod
     def predict_labels(self, scores: np.ndarray) -> np.ndarray:
@@ -96,11 +97,16 @@ class SingleLabelTask(Task):
     multi_label, activation, accuracy_name = False, "softmax", "Accuracy"
 
     def compute_loss(self, labels: Tensor, scores: Tensor) -> Tensor:
+        from keras import ops
+
+        from caps_keras.losses import to_multi_hot
+
         targets = to_multi_hot(labels, count := len(self.class_names))
         return ops.categorical_crossentropy((1 - LABEL_SMOOTHING) * targets + LABEL_SMOOTHING / count, scores)
 
-    def compute_probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return np.asarray(special.softmax(logits, axis=-1))
+    def compute_probabilities(self, logits: Tensor, xp: ModuleType = np) -> Tensor:
+        odds = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
+        return odds / xp.sum(odds, axis=-1, keepdims=True)
 
     def predict_labels(self, scores: np.ndarray) -> np.ndarray:
         """-1 for scores of 0, which a picture without a hand has."""
@@ -128,11 +134,15 @@ class MultiLabelTask(Task):
     multi_label, activation, accuracy_name = True, "sigmoid", "Exact-match accuracy"
 
     def compute_loss(self, labels: Tensor, scores: Tensor) -> Tensor:
+        from keras import ops
+
+        from caps_keras.losses import to_multi_hot
+
         smoothed = (1 - LABEL_SMOOTHING) * to_multi_hot(labels, len(self.class_names)) + LABEL_SMOOTHING / 2
         return ops.sum(ops.binary_crossentropy(smoothed, scores), axis=-1)
 
-    def compute_probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return np.asarray(special.expit(logits))
+    def compute_probabilities(self, logits: Tensor, xp: ModuleType = np) -> Tensor:
+        return 1 / (1 + xp.exp(xp.minimum(-logits, 80.0)))
 
     def predict_labels(self, scores: np.ndarray) -> np.ndarray:
         return (scores >= THRESHOLD).astype("uint8")

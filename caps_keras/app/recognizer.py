@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from caps_keras import skeleton
 from caps_keras.datasets.hands import finder
 from caps_keras.inference.predictor import Predictor
-from caps_keras.reports.html import encode_data_url
+from caps_keras.reports.data_urls import encode_data_url
 
 # The side of the guide box, as a share of the frame's shorter side.
 GUIDE_FRACTION = 0.8
@@ -52,6 +53,17 @@ class ImageRecognizer:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self._lock = predictor, threading.Lock()
 
+    def predict_file(self, path: Path, top_k: int) -> dict[str, Any]:
+        """What `predict` gives for an image file, as JSON. Raises `InputError`."""
+        inputs = self.predictor.model.preprocessor.read_file(path)[None]
+        with self._lock:
+            scores, distances = self.predictor.predict_inputs(inputs)
+        ranked = next(self.predictor.rank_classes(scores, top_k))
+        return {
+            "predictions": [{"label": name, "score": float(x)} for name, x in ranked if not np.isnan(x)],
+            "is_known": None if distances is None else bool(distances[0] <= 1),
+        }
+
     def recognize_photo(self, image: np.ndarray) -> Recognition:
         return self._recognize_views([image, *(crop_center(image, x) for x in UPLOAD_FRACTIONS)], True)
 
@@ -73,11 +85,12 @@ class ImageRecognizer:
 
     def _select_input(self, inputs: np.ndarray, explain: bool) -> tuple[Recognition, np.ndarray, Any]:
         """The best of `inputs`, with its recognition and the model's explanation."""
-        predictor, model = self.predictor, self.predictor.model
+        predictor = self.predictor
         with self._lock:  # a model's compiled functions are built on first use
             scores, distances = predictor.predict_inputs(inputs)
             index = scores.max(1).argmax() if distances is None else distances.argmin()
-            explanation = model.explain(inputs[index]) if explain and model.has_capsules else (None, None)
+            views = predictor.compute_views(inputs[[index]]) if explain else {}
+        explanation = [views[name][0] if name in views else None for name in ("reconstruction", "couplings")]
         is_known = bool(scores[index].any() if distances is None else distances[index] <= 1)
         return (
             Recognition(next(predictor.rank_classes(scores[[index]], TOP_K)), is_known),

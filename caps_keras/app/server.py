@@ -1,9 +1,9 @@
 """The page's web application. It answers only this machine's own page."""
 
 import functools
+import importlib
 import io
 import string
-import tempfile
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from PIL import Image
 
 from caps_keras import skeleton
-from caps_keras.app import teaching, uploads
+from caps_keras.app import uploads
 from caps_keras.app.project import Project
 from caps_keras.app.recognizer import GUIDE_FRACTION, ImageRecognizer, Recognition, create_recognizer
 from caps_keras.datasets.decoding import images
 from caps_keras.errors import InputError
-from caps_keras.inference.model_files import find_model_file, list_examples
+from caps_keras.inference.model_files import Model, find_model_file, list_examples
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.segments import Speller, is_alphabet
 
@@ -35,6 +35,7 @@ HEADERS = {
     "Cache-Control": "no-cache",
 }
 type ModelName = Literal["served", "taught"]
+_import_lock = threading.Lock()
 
 
 async def _read_body(request: Request) -> bytes:
@@ -60,13 +61,22 @@ Body = Annotated[bytes, Depends(_read_body)]
 Frame = Annotated[Image.Image, Depends(_decode_frame)]
 
 
+def import_teaching() -> Any:
+    with _import_lock:
+        return importlib.import_module("caps_keras.app.teaching")
+
+
 def create_app(model: Path, project: Project, known_threshold: float = 1) -> FastAPI:
     """The application for the model file `model`, and for the model that `project` has been taught."""
     app = _create_local_app()
-    recognizers = {"served": create_recognizer(Predictor(model, known_threshold))}
+
+    def open_recognizer(model: Model) -> ImageRecognizer:
+        return create_recognizer(Predictor(model, known_threshold, needs_views=True))
+
+    recognizers = {"served": open_recognizer(model)}
     examples, training_lock = list_examples(model), threading.Lock()
     if project.model_file.exists():
-        recognizers["taught"] = create_recognizer(Predictor(project.model_file, known_threshold))
+        recognizers["taught"] = open_recognizer(project.model_file)
 
     def get_recognizer(name: str) -> ImageRecognizer:
         if name not in recognizers:
@@ -110,18 +120,21 @@ def create_app(model: Path, project: Project, known_threshold: float = 1) -> Fas
 
     @app.post("/api/upload")
     def recognize_upload(body: Body, name: str, model: ModelName = "served") -> dict[str, Any]:
-        # Only the suffix of the user's name reaches the disk.
-        suffix = "".join(filter(str.isalnum, name.rpartition(".")[2]))[:8]
-        with tempfile.TemporaryDirectory(prefix="caps-keras-") as directory:
-            (path := Path(directory, f"upload.{suffix}")).write_bytes(body)
-            try:
-                return uploads.process_upload(get_recognizer(model), path)
-            except InputError as error:
-                raise InputError(str(error).replace(str(path), name)) from None
+        with uploads.store_upload(body, name) as path:
+            return uploads.process_upload(get_recognizer(model), path)
+
+    @app.post("/api/predict")
+    def predict_image(
+        body: Body, top_k: Annotated[int, Query(ge=1)] = 1, model: ModelName = "served"
+    ) -> dict[str, Any]:
+        with uploads.store_upload(body, "in the request's body") as path:
+            return get_recognizer(model).predict_file(path, top_k)
 
     @app.post("/api/project/class")
     def add_class(name: str) -> None:
         project.add_class(name)
+        # Keras loads while the user records, so that training starts at once.
+        threading.Thread(target=import_teaching).start()
 
     @app.post("/api/project/example")
     def add_example(frame: Frame, name: str, recording: str) -> None:
@@ -140,8 +153,8 @@ def create_app(model: Path, project: Project, known_threshold: float = 1) -> Fas
     @app.post("/api/project/model")
     def train_model(kind: Literal["hand", "image"]) -> dict[str, str]:
         with training_lock:
-            trained, note = teaching.teach_model(project, kind)
-            recognizers["taught"] = create_recognizer(Predictor(trained, known_threshold))
+            trained, note = import_teaching().teach_model(project, kind)
+            recognizers["taught"] = open_recognizer(trained)
         return {"note": note}
 
     @app.get("/api/project/model")

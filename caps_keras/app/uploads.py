@@ -1,5 +1,8 @@
 """The result for an uploaded photo or video."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +12,22 @@ from caps_keras.datasets.decoding import images, video
 from caps_keras.datasets.hands.preprocessor import PICTURE_SIDE
 from caps_keras.errors import InputError
 from caps_keras.inference.segments import Row, Speller, apply_keys, is_alphabet, merge_segments
-from caps_keras.reports.html import encode_data_url
+from caps_keras.reports.data_urls import encode_data_url
 
 MAX_UPLOAD_MEGABYTES, MAX_VIDEO_SECONDS, VIDEO_FPS = 200, 300, 10
 PREVIEW_SIDE = 320
+
+
+@contextlib.contextmanager
+def store_upload(content: bytes, name: str) -> Iterator[Path]:
+    """A temporary file with the suffix of the user's `name`. Errors have `name` in place of its path."""
+    suffix = "".join(filter(str.isalnum, name.rpartition(".")[2]))[:8]
+    with tempfile.TemporaryDirectory(prefix="caps-keras-") as directory:
+        (path := Path(directory, f"upload.{suffix}")).write_bytes(content)
+        try:
+            yield path
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), name)) from None
 
 
 def process_upload(recognizer: ImageRecognizer, path: Path) -> dict[str, Any]:

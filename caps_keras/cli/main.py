@@ -1,6 +1,7 @@
 """`caps-keras`. Each command imports the library only once its arguments are parsed."""
 
 import importlib.util
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ from caps_keras.cli.options import (
 )
 from caps_keras.errors import InputError
 from caps_keras.files import get_directory_name
-from caps_keras.progress import create_console
+from caps_keras.progress import create_console, suppress_stderr
 from caps_keras.training.options import AUTO, DEFAULT_COMPARISON
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -106,13 +107,11 @@ def predict(
         from caps_keras import spreadsheet
         from caps_keras.workflows import prediction
 
-        process.print_device()
-        for index, rows in enumerate(
-            prediction.predict_in_chunks(
-                model, paths, top_k, options["pixel_range"], fps, segments, known_threshold, report_unreadable
-            )
-        ):
-            sys.stdout.buffer.write(spreadsheet.format_csv(rows, header=not index).encode())
+        columns, rows = prediction.predict_rows(
+            model, paths, top_k, options["pixel_range"], fps, segments, known_threshold, report_unreadable
+        )
+        for index, chunk in enumerate(itertools.batched(rows, prediction.CHUNK_SIZE)):
+            sys.stdout.buffer.write(spreadsheet.format_rows([*[columns] * (not index), *chunk]).encode())
             sys.stdout.buffer.flush()
     raise typer.Exit(int(bool(unreadable)))
 
@@ -133,7 +132,6 @@ def evaluate(
     with process.run_command(context):
         from caps_keras.workflows import evaluation
 
-        process.print_device()
         create_console().print(str(evaluation.evaluate(model, source, out, part, **parse_options(options))))
         if out:
             create_console().print(f"\nReport: {out / 'report.html'}")
@@ -172,16 +170,17 @@ def export(
             show_default="the model's",
         ),
     ] = None,
+    known_threshold: KnownThreshold = 1,
 ) -> None:
     """Write a model for phones or for ONNX runtimes, with its class names."""
     if importlib.util.find_spec("tensorflow"):
         os.environ["KERAS_BACKEND"] = "tensorflow"
     with process.run_command(context):
-        from caps_keras.inference.export import get_labels_file
+        from caps_keras.inference.conversion.export import get_labels_file
         from caps_keras.workflows import export
 
-        with process.suppress_stderr():
-            path = export.export(model, out, format, quantize, input_size)
+        with suppress_stderr():
+            path = export.export(model, out, format, quantize, input_size, known_threshold)
         size = path.stat().st_size / 1e6
         create_console().print(f"Model: {path} ({size:.2f} MB)\nClass names: {get_labels_file(path)}")
 

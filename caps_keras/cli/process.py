@@ -10,12 +10,13 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 import typer
 
 from caps_keras.errors import InputError
-from caps_keras.progress import create_console
+from caps_keras.progress import create_console, suppress_stderr
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
@@ -36,37 +37,34 @@ def prepare_process() -> None:
         # TensorFlow turns oneDNN on only for CPUs with AVX-512, but it is faster with AVX2 too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     _keep_freed_memory()
-    with suppress_stderr():
-        _import_keras()
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _BackendFinder())
 
 
-def _import_keras() -> None:
-    """Without its integrations, and without the garbage collector, which together take half of the time."""
-    hidden = [name for name in KERAS_INTEGRATIONS if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # importing None raises ImportError
-    gc.disable()
-    try:
-        importlib.import_module("keras")
-    finally:
-        gc.freeze()
-        gc.enable()
-        for name in hidden:
-            del sys.modules[name]
+class _BackendFinder:
+    """Makes Keras and TensorFlow load quickly and quietly, if a command needs them at all."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path, target) if name in ("keras", "tensorflow") else None
+        if spec and spec.loader:
+            spec.loader.exec_module = _speed_up_import()(spec.loader.exec_module)
+        return spec  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
-def suppress_stderr() -> Iterator[None]:
-    """TensorFlow's C++ writes to standard error while it loads or converts, whatever the log level."""
-    sys.stderr.flush()
-    original = os.dup(2)
+def _speed_up_import() -> Iterator[None]:
+    """Without Keras's integrations and the garbage collector, which together take half of the time."""
+    hidden, was_enabled = [name for name in KERAS_INTEGRATIONS if name not in sys.modules], gc.isenabled()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # importing None raises ImportError
+    gc.disable()
     try:
-        with Path(os.devnull).open("wb") as null_device:
-            os.dup2(null_device.fileno(), 2)
+        with suppress_stderr():
             yield
     finally:
-        sys.stderr.flush()
-        os.dup2(original, 2)
-        os.close(original)
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _keep_freed_memory() -> None:
@@ -76,11 +74,17 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def print_device() -> None:
-    """On standard error, since standard output has the command's result."""
-    from caps_keras.training.engine.hardware import format_device_message
-
-    create_console(stderr=True).print(format_device_message())
+@contextlib.contextmanager
+def _print_log() -> Iterator[None]:
+    """The library's messages go to standard error, since standard output has the command's result."""
+    logger, handler = logging.getLogger("caps_keras"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def print_error(error: Exception, context: typer.Context) -> None:
@@ -104,7 +108,8 @@ def run_command(context: typer.Context, resumable: bool = False) -> Iterator[Non
             from caps_keras.datasets.hands import networks
 
             os.environ[networks.DIRECTORY_VARIABLE] = str(directory)
-        yield
+        with _print_log():
+            yield
     except BrokenPipeError:  # Typer ends quietly on this one
         raise
     except (InputError, OSError) as error:

@@ -4,12 +4,13 @@ import json
 import os
 import zipfile
 from pathlib import Path
-
-import keras
+from typing import TYPE_CHECKING
 
 from caps_keras.datasets.options import RESIZE_RULES
 from caps_keras.errors import InputError
-from caps_keras.models.interface import Classifier
+
+if TYPE_CHECKING:
+    import keras
 
 type Model = keras.Model | str | os.PathLike[str]
 TRAINED_DIRECTORY = Path(__file__).parents[1] / "models" / "trained"
@@ -37,7 +38,7 @@ def list_examples(model: str | os.PathLike[str]) -> list[Path]:
     return sorted(TRAINED_DIRECTORY.glob(f"{file.stem}_*.jpg")) if file.parent == TRAINED_DIRECTORY else []
 
 
-def open_model(model: Model) -> keras.Model:
+def open_model(model: Model) -> "keras.Model":
     """Load a model of this library in Keras's safe mode, without its optimiser.
 
     Args:
@@ -54,6 +55,8 @@ def open_model(model: Model) -> keras.Model:
         >>> open_model("sample").image_shape
         (28, 28, 1)
     """
+    import keras  # late, since a compiled model needs only this file's paths
+
     if isinstance(model, keras.Model):
         return model
     if not isinstance(model, str | os.PathLike):
@@ -73,6 +76,10 @@ def open_model(model: Model) -> keras.Model:
 
 
 def _validate_archive(path: Path) -> None:
+    import keras
+
+    from caps_keras.models.interface import Classifier
+
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise ValueError("it is not a .keras file, or it is truncated.")
     with zipfile.ZipFile(path) as archive:

@@ -12,7 +12,7 @@ from caps_keras.backend.runtime import MIN_BATCH, Tensor
 from caps_keras.datasets.decoding import cache
 from caps_keras.datasets.decoding.lazy import Images
 from caps_keras.models.input_pipeline import predict_batches
-from caps_keras.models.interface import TrainablePart
+from caps_keras.models.interface import Classifier, TrainablePart
 from caps_keras.progress import WorkProgress
 
 
@@ -38,7 +38,7 @@ def iterate_outputs(
     batch_count = -(-len(indices) // model.inference_batch_size)
     batch_size = max(MIN_BATCH, -(-len(indices) // batch_count))
     batches = map(read, np.resize(indices, (batch_count, batch_size)))  # which repeats the first indices
-    output_model = model.get_output_model()
+    output_model = model.get_function_model("compute_outputs")
     for index, rows in enumerate(predict_batches(output_model, batches, output_model.predict_on_batch)):
         yield Outputs(*np.hsplit(rows[: max(0, len(indices) - index * batch_size)], [model.num_classes]))
 
@@ -48,6 +48,15 @@ def compute_outputs(
 ) -> Outputs:
     """`iterate_outputs`, concatenated."""
     return Outputs(*map(np.concatenate, zip(*iterate_outputs(model, read, indices), strict=True)))
+
+
+def compute_views(model: Classifier, inputs: np.ndarray) -> dict[str, np.ndarray]:
+    """`Classifier.compute_capsule_views` for one batch."""
+    if not model.has_capsules:
+        return {}
+    batch = np.resize(inputs, (max(MIN_BATCH, len(inputs)), *inputs.shape[1:]))
+    views = model.get_function_model("compute_capsule_views").predict_on_batch(batch)
+    return {name: np.asarray(x[: len(inputs)], "float32") for name, x in views.items()}
 
 
 def load_features(frozen_part: keras.Model, images: Images, console: Console) -> baselines.Features:

@@ -10,11 +10,12 @@ from keras import ops
 
 from caps_keras import layers, losses, skeleton, tasks
 from caps_keras.backend import runtime
-from caps_keras.backend.runtime import MIN_BATCH, Shape, Tensor
+from caps_keras.backend.runtime import Shape, Tensor
 from caps_keras.datasets.hands.preprocessor import HandPreprocessor
 from caps_keras.layers.hands import DISTANCE_COLUMNS, normalize_landmarks
 from caps_keras.models.input_pipeline import InputPipelineMixin
 from caps_keras.models.interface import Classifier
+from caps_keras.models.network import mark_longest
 
 RECONSTRUCTION_WEIGHT = 0.2
 
@@ -94,30 +95,21 @@ class HandNetwork(Classifier, InputPipelineMixin, keras.Model):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], self.num_classes)
 
-    def get_output_model(self) -> keras.Model:
+    def compute_outputs(self, x: Tensor) -> Tensor:
         """The features are the scores and the fingertips' distances, so a known sign must match in both."""
+        scores, poses = self(x, training=False), self.encoder[1](ops.cast(x, "float32"))
+        distances = ops.normalize(ops.reshape(poses[:, 3::4, DISTANCE_COLUMNS], (-1, 5 * 21)))
+        return ops.concatenate([scores, ops.square(scores), 2 * distances], axis=1)
 
-        def compute_outputs(landmarks: Tensor) -> Tensor:
-            scores, poses = self(landmarks, training=False), self.encoder[1](ops.cast(landmarks, "float32"))
-            distances = ops.normalize(ops.reshape(poses[:, 3::4, DISTANCE_COLUMNS], (-1, 5 * 21)))
-            return ops.concatenate([scores, ops.square(scores), 2 * distances], axis=1)
-
-        return self._get_function_model("outputs", compute_outputs)
-
-    def explain(self, landmarks: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
-        """For one hand: the decoder's landmarks, if any, and each bone's share (20,) in the best capsule."""
-
-        def compute_outputs(x: Tensor) -> tuple[Tensor, ...]:
-            capsules = self.encoder[-1](primary := self._apply_layers(x, self.encoder[:-1], False))
-            decoded = [] if self.skeleton_decoder is None else [self.skeleton_decoder(self._mask(capsules))]
-            return capsules, self.encoder[-1].couplings(primary), *decoded
-
-        outputs = self._get_function_model("explain", compute_outputs).predict_on_batch(
-            np.stack([landmarks] * MIN_BATCH)
-        )
-        capsules, couplings, *decoded = (np.asarray(x[0]) for x in outputs)
-        weights = couplings[:, np.linalg.norm(capsules, axis=-1).argmax()]
-        return decoded[0] if decoded else None, (weights - weights.min()) / max(np.ptp(weights), 1e-9)
+    def compute_capsule_views(self, x: Tensor) -> dict[str, Tensor]:
+        if not self.has_capsules:
+            return {}
+        capsules = self.encoder[-1](primary := self._apply_layers(x, self.encoder[:-1], False))
+        is_longest = mark_longest(capsules)
+        views = {"couplings": ops.sum(self.encoder[-1].couplings(primary) * is_longest[:, None], axis=-1)}
+        if self.skeleton_decoder is not None:
+            views["reconstruction"] = self.skeleton_decoder(self._mask(capsules, is_longest))
+        return views
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         """Keras's `compile`, with the head's own loss and accuracy as defaults."""

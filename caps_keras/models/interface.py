@@ -46,17 +46,17 @@ class TrainablePart:
         """The scores (n, classes) for the result of `compute_features`."""
         raise NotImplementedError
 
-    def get_output_model(self) -> keras.Model:
-        """Maps a batch to (n, classes + channels): the scores, then the features' mean over the positions."""
+    def compute_outputs(self, x: Tensor) -> Tensor:
+        """(n, classes + channels): the scores, then the features' mean over the positions."""
+        scores = self.classify_features(features := self.compute_features(x))
+        pooled = keras.ops.cast(features, "float32")
+        if positions := tuple(range(1, len(features.shape) - 1)):
+            pooled = keras.ops.mean(pooled, positions)
+        return keras.ops.concatenate([scores, pooled], axis=1)
 
-        def compute_outputs(x: Tensor) -> Tensor:
-            scores = self.classify_features(features := self.compute_features(x))
-            pooled = keras.ops.cast(features, "float32")
-            if positions := tuple(range(1, len(features.shape) - 1)):
-                pooled = keras.ops.mean(pooled, positions)
-            return keras.ops.concatenate([scores, pooled], axis=1)
-
-        return self._get_function_model("outputs", compute_outputs)
+    def get_function_model(self, method: str) -> keras.Model:
+        """A model that batches and compiles this one's `method`, such as `"compute_outputs"`."""
+        return self._get_function_model(method, getattr(self, method))
 
     def create_copy(self: Any, share_layers: bool = False) -> Any:
         """An uncompiled model with equal weights. With `share_layers`, it may use the same layer objects."""
@@ -138,6 +138,14 @@ class Classifier(TrainablePart):
         return np.concatenate(
             [blank, np.random.default_rng(0).integers(0, 256, (2, *self.image_shape), "uint8")]
         )
+
+    def compute_capsule_views(self, x: Tensor) -> dict[str, Tensor]:
+        """Those of `reconstruction` and `couplings` that the model has, for each input's longest capsule.
+
+        The first has the shape of `x`. The second is each position's sum of couplings, (n, rows, columns), or
+        each bone's coupling, (n, 20).
+        """
+        return {}
 
     def get_trainable_part(self) -> Any:
         """The model that training fits, on the outputs of `get_frozen_part` or else on the images."""

@@ -10,7 +10,7 @@ from keras import ops
 
 from caps_keras import losses
 from caps_keras.backend.keras_internals import LoggedMetricsMixin
-from caps_keras.backend.runtime import MIN_BATCH, Tensor
+from caps_keras.backend.runtime import Tensor
 from caps_keras.layers import Length, Mask
 from caps_keras.models import execution
 from caps_keras.models.image_model import ImageModel
@@ -18,6 +18,12 @@ from caps_keras.models.inputs import validate_labels
 
 # Indices into the graph's tensors.
 PIXELS, PRIMARY_CAPSULES, CLASS_CAPSULES, SCORES = 1, -3, -2, -1
+
+
+def mark_longest(capsules: Tensor) -> Tensor:
+    """(n, classes): 1 for each image's longest capsule. LiteRT lacks the operators of Keras's `argmax`."""
+    lengths = ops.sum(ops.square(ops.cast(capsules, "float32")), axis=-1)
+    return ops.cast(lengths >= ops.max(lengths, axis=1, keepdims=True), "float32")
 
 
 class _StepImages(NamedTuple):
@@ -221,28 +227,24 @@ class CapsuleNetwork(LoggedMetricsMixin, ImageModel):
         """`decode(encode(images), labels)`."""
         return self.decode(self.encode(images, batch_size), labels, batch_size)
 
-    def explain(self, image: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """For one image in one call: its reconstruction, and where its best class's couplings come from.
-
-        The second is a map (rows, columns) from 0 to 1. Each is None if the model has no such part.
-        """
-
-        def compute_outputs(x: Tensor) -> tuple[Tensor, ...]:
-            primary = self._evaluate_graph(x, PRIMARY_CAPSULES, False)
-            capsules = self._untracked.graph.evaluate(primary, PRIMARY_CAPSULES, CLASS_CAPSULES, False)
-            decoded = [] if self.decoder is None else [self.decoder(self._mask(capsules))]
-            return capsules, self.encoder[-1].couplings(primary), *decoded
-
-        outputs = self._get_function_model("explain", compute_outputs).predict_on_batch(
-            np.stack([image] * MIN_BATCH)
-        )
-        capsules, couplings, *decoded = (np.asarray(x[0], "float32") for x in outputs)
-        reconstruction = np.clip(255 * decoded[0], 0, 255) if decoded else None
-        grid = next(x.shape[1:3] for x in self._untracked.graph.tensors[::-1] if x.ndim >= 4)
-        if len(couplings) % math.prod(grid):
-            return reconstruction, None
-        totals = couplings[:, np.linalg.norm(capsules, axis=-1).argmax()].reshape(*grid, -1).sum(-1)
-        return reconstruction, (totals - totals.min()) / max(np.ptp(totals), 1e-9)
+    def compute_capsule_views(self, x: Tensor) -> dict[str, Tensor]:
+        graph, views = self._untracked.graph, {}
+        primary = self._evaluate_graph(x, PRIMARY_CAPSULES, False)
+        capsules = graph.evaluate(primary, PRIMARY_CAPSULES, CLASS_CAPSULES, False)
+        is_longest = mark_longest(capsules)
+        if self.decoder is not None:
+            views["reconstruction"] = ops.clip(
+                255 * ops.cast(self.decoder(self._mask(capsules, is_longest)), "float32"), 0, 255
+            )
+        grid = next(x.shape[1:3] for x in graph.tensors[::-1] if x.ndim >= 4)
+        if hasattr(self.encoder[-1], "couplings"):
+            couplings = ops.sum(
+                ops.cast(self.encoder[-1].couplings(primary), "float32") * is_longest[:, None], axis=-1
+            )
+            count, remainder = divmod(math.prod(graph.tensors[PRIMARY_CAPSULES].shape[1:-1]), math.prod(grid))
+            if not remainder:
+                views["couplings"] = ops.sum(ops.reshape(couplings, (-1, *grid, count)), axis=-1)
+        return views
 
     def _get_arguments(self) -> dict[str, Any]:
         decoder = {"decoder": self.decoder, "reconstruction_weight": self.reconstruction_weight}

@@ -83,13 +83,6 @@ def add_legend(figure: Figure, column_count: int, **options: Any) -> None:
     figure.legend(loc="outside lower center", ncols=column_count, frameon=False, **options)
 
 
-def select_display_channels(image: np.ndarray) -> np.ndarray:
-    """One channel as a 2-D grayscale image, or else the first three as RGB. Two channels get zero blue."""
-    if image.shape[-1] == 1:
-        return image[..., 0]
-    return np.dstack([image, np.zeros_like(image[..., 0])])[..., :3]
-
-
 def save_figure(figure: Figure, path: Path) -> None:
     with files.write_atomically(path) as temporary_path:
         figure.savefig(temporary_path, dpi=130)

@@ -1,26 +1,12 @@
 """Self-contained HTML pages from the templates beside this file. Every value is escaped."""
 
-import base64
 import functools
-import io
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image
 
-from caps_keras.reports.figures import select_display_channels
-
-
-def encode_data_url(image: np.ndarray | Figure) -> str:
-    """A figure, or an image (height, width, channels) of 0 to 255, as a PNG for `src`."""
-    png = io.BytesIO()
-    if isinstance(image, Figure):
-        image.savefig(png, format="png", dpi=130)
-    else:
-        Image.fromarray(np.round(select_display_channels(image)).astype("uint8")).save(png, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+from caps_keras.reports.data_urls import encode_data_url
 
 
 def render_page(template: str, **values: Any) -> str:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from caps_keras.reports import figures
+from caps_keras.reports.data_urls import select_display_channels
 from caps_keras.reports.fonts import get_text_properties, replace_missing_glyphs
 
 
@@ -73,5 +74,5 @@ class Inside:
 
 
 def _draw_image(axes: Axes, image: np.ndarray) -> None:
-    axes.imshow(figures.select_display_channels(image) / 255, cmap="gray", vmin=0, vmax=1)
+    axes.imshow(select_display_channels(image) / 255, cmap="gray", vmin=0, vmax=1)
     axes.set(xticks=[], yticks=[])

@@ -10,7 +10,8 @@ import numpy as np
 from rich.console import Console
 
 from caps_keras.datasets.splitting.splits import sample_fraction
-from caps_keras.inference.calibration import Calibration, fit_calibration, read_calibration
+from caps_keras.inference.calibration import Calibration, read_calibration
+from caps_keras.inference.calibration_fit import fit_calibration
 from caps_keras.inference.model_files import open_model
 from caps_keras.inference.scoring import Outputs, Rows, compute_outputs, load_features
 from caps_keras.progress import WorkProgress

@@ -50,6 +50,7 @@ def evaluate(
     scanned, data = predictor.scan_source(source, **options)
     part = part or next((name for name in ("test", "validation") if name in data.parts), "all")
     indices = np.arange(len(data)) if part == "all" else data.indices(part)
+    predictor.select_runtime(len(indices))
     (task, labels), images = predictor.match_labels(data, indices), lazy.take_images(data.images, indices)
     scores, _ = predictor.predict_images(images, task)
     notes = [*data.notes, *([] if part == "all" else [f"These are the source's {part} images."])]

@@ -9,8 +9,8 @@ import keras
 from caps_keras import checks
 from caps_keras.datasets.decoding.images import Size
 from caps_keras.errors import InputError
-from caps_keras.inference.export import write_export
-from caps_keras.inference.model_files import TRAINED_DIRECTORY, Model, find_model_file
+from caps_keras.inference.conversion.export import write_export
+from caps_keras.inference.model_files import TRAINED_DIRECTORY, Model, find_model_file, open_model
 from caps_keras.inference.predictor import Predictor
 
 SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
@@ -23,8 +23,9 @@ def export(
     format: str = "litert",
     quantize: bool = False,
     input_size: int | Size | None = None,
+    known_threshold: float = 1,
 ) -> Path:
-    """Write the graph from images to scores, and beside it the class names, one a line.
+    """Write the graph from images to what `predict` gives, and beside it the class names, one a line.
 
     Args:
         model: A model, a `.keras` file or a run directory.
@@ -33,9 +34,11 @@ def export(
         quantize: Store LiteRT's weights in 8 bits.
         input_size: Take images of this side or (height, width), at most 8,192 pixels, and resize them in the
             graph by the model's rule.
+        known_threshold: As in `predict`.
 
     Returns:
-        The file's path. Its input is uint8 (n, height, width, channels), and its output (n, classes).
+        The file's path. Its input is uint8 (n, height, width, channels), and its outputs are
+        `scores` and `probabilities` (n, classes), and for a calibrated model `is_known` (n, 1).
 
     Raises:
         InputError: If the backend is not TensorFlow, the model cannot be read, or `out` has another suffix.
@@ -63,5 +66,5 @@ def export(
             f"`input_size` may have sides of at most {MAX_INPUT_SIDE:,} pixels, in a ratio of at most "
             f"{MAX_ASPECT_RATIO} to 1, not {input_size}."
         )
-    write_export(Predictor(model), path, quantize, size)
+    write_export(Predictor(open_model(model), known_threshold), path, quantize, size)
     return path

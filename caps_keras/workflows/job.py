@@ -13,6 +13,7 @@ from caps_keras import spreadsheet, tasks
 from caps_keras.datasets import Partition
 from caps_keras.datasets.splitting.splitter import label_units
 from caps_keras.inference.predictor import Predictor
+from caps_keras.ops.hardware import format_device_message
 from caps_keras.progress import create_console
 from caps_keras.reports import figures
 from caps_keras.reports.curves import plot_training_curves
@@ -21,7 +22,6 @@ from caps_keras.reports.inspection import Inspection
 from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig
 from caps_keras.training.engine.devices import Devices, get_all_devices
-from caps_keras.training.engine.hardware import format_device_message
 from caps_keras.training.planning import TrainingRequest
 from caps_keras.training.runner import RunContext, execute_run
 from caps_keras.training.storage.output_directory import check_output_directory, lock_output_directory

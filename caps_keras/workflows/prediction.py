@@ -3,32 +3,36 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from caps_keras import checks, datasets
 from caps_keras.datasets import ImageData, Preprocessor
 from caps_keras.datasets.decoding import lazy, video
+from caps_keras.datasets.decoding.images import is_image_list
 from caps_keras.datasets.options import PixelRange, ReadOptions
 from caps_keras.datasets.readers.listing import find_images
-from caps_keras.datasets.readers.memory import is_image_list, reopen_data
 from caps_keras.errors import InputError, format_names
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.segments import Row, Segment, merge_segments
 from caps_keras.progress import create_console
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 type Inputs = Paths | np.ndarray | Image.Image | Iterable[np.ndarray | Image.Image] | ImageData
 # An image's name, its time if it is a video's frame, and the model's input for it.
 type Item = tuple[str, float | None, np.ndarray]
 CHUNK_SIZE, MAX_CHANNELS = 256, 4
+# For selecting the runtime, a video counts as this many images.
+ASSUMED_FRAME_COUNT = 1000
 COLUMN_TYPES = {"score": "float32", "is_known": "boolean", "time": float, "start": float, "end": float}
 
 
@@ -40,7 +44,7 @@ def predict(
     fps: float | None = None,
     segments: bool = False,
     known_threshold: float = 1,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Label images and the frames of videos.
 
     Args:
@@ -66,12 +70,14 @@ def predict(
         >>> predict("sample", np.zeros((3, 28, 28), "uint8"), top_k=2).shape
         (6, 4)
     """
-    return pd.concat(
-        predict_in_chunks(model, paths, top_k, pixel_range, fps, segments, known_threshold), ignore_index=True
-    )
+    import pandas as pd  # which takes the command as long to import as all else
+
+    columns, rows = predict_rows(model, paths, top_k, pixel_range, fps, segments, known_threshold)
+    table = pd.DataFrame(list(rows), columns=list(columns), dtype=object)
+    return table.astype({name: COLUMN_TYPES.get(name, object) for name in columns})
 
 
-def predict_in_chunks(
+def predict_rows(
     model: Model,
     inputs: Inputs,
     top_k: int,
@@ -80,8 +86,8 @@ def predict_in_chunks(
     segments: bool,
     known_threshold: float,
     on_unreadable: Callable[[InputError], None] | None = None,
-) -> Iterator[pd.DataFrame]:
-    """`predict`, a few hundred images at a time. With `on_unreadable`, it skips unreadable files."""
+) -> tuple[Sequence[str], Iterator[tuple[Any, ...]]]:
+    """The columns of `predict`, and a stream of its rows. With `on_unreadable`, it skips unreadable files."""
     checks.validate_integer("top_k", top_k)
     if segments and top_k > 1:
         raise InputError(f"`segments` gives one label a run, so `top_k` cannot be {top_k}.")
@@ -89,6 +95,7 @@ def predict_in_chunks(
     is_in_memory = not isinstance(given, list) or is_image_list(given)
     files = [] if is_in_memory else [(file, video.is_video(file)) for file in _list_files(given)]
     predictor = Predictor(model, known_threshold)
+    predictor.select_runtime(len(given) + ASSUMED_FRAME_COUNT * sum(is_video for _, is_video in files))
     preprocessor = predictor.model.preprocessor
     preprocessor = dataclasses.replace(preprocessor, pixel_range=pixel_range or preprocessor.pixel_range)
     items = (
@@ -96,17 +103,13 @@ def predict_in_chunks(
         if is_in_memory
         else _read_files(preprocessor, files, fps, on_unreadable)
     )
-    rows: Iterator[Any] = _predict_rows(predictor, items, top_k, join_labels=segments)
+    rows: Iterator[Any] = _label_items(predictor, items, top_k, join_labels=segments)
     columns = Segment._fields if segments else Row._fields[: None if any(x for _, x in files) else -1]
-    for chunk in itertools.batched(merge_segments(rows) if segments else rows, CHUNK_SIZE):
-        table = pd.DataFrame(chunk, dtype=object)[list(columns)]
-        yield table.astype({name: COLUMN_TYPES.get(name, object) for name in columns})
+    return columns, (row[: len(columns)] for row in (merge_segments(rows) if segments else rows))
 
 
-def _predict_rows(
-    predictor: Predictor, items: Iterator[Item], top_k: int, join_labels: bool
-) -> Iterator[Row]:
-    for chunk in itertools.batched(items, CHUNK_SIZE):
+def _label_items(predictor: Predictor, items: Iterator[Item], top_k: int, join_labels: bool) -> Iterator[Row]:
+    for chunk in lazy.prefetch_items(itertools.batched(items, CHUNK_SIZE)):
         scores, distances = predictor.predict_inputs(np.stack([image for *_, image in chunk]))
         for index, ((name, time, _), pairs) in enumerate(
             zip(chunk, predictor.rank_classes(scores, top_k), strict=True)
@@ -136,6 +139,8 @@ def _list_inputs(inputs: Inputs) -> Any:
 
 
 def _read_memory(preprocessor: Preprocessor, images: Any) -> Iterator[Item]:
+    from caps_keras.datasets.readers.memory import reopen_data
+
     source = (
         reopen_data(images, preprocessor)
         if isinstance(images, ImageData)

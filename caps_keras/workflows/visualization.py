@@ -8,7 +8,7 @@ from caps_keras import tasks
 from caps_keras.datasets.decoding import lazy
 from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError
-from caps_keras.inference.model_files import Model
+from caps_keras.inference.model_files import Model, open_model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.reports.inside import Inside
 
@@ -39,7 +39,7 @@ def look_inside(model: Model, source: Source, **options: Any) -> Inside:
     Examples:
         `caps_keras.look_inside("sample", "sample").tweak_figure().savefig("tweaks.png")`
     """
-    network = (predictor := Predictor(model)).model
+    network = (predictor := Predictor(open_model(model))).model
     if not getattr(network, "decoder", None):
         raise InputError(f"{network.name} has no capsules with a decoder, so it cannot reconstruct images.")
     scanned, data = predictor.scan_source(source, **options)

@@ -17,7 +17,7 @@ from caps_keras.app import uploads
 from caps_keras.app.project import Project
 from caps_keras.app.recognizer import create_recognizer
 from caps_keras.app.server import create_app
-from caps_keras.inference.calibration import fit_calibration
+from caps_keras.inference.calibration_fit import fit_calibration
 from caps_keras.inference.model_files import list_examples
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.scoring import compute_outputs

@@ -15,12 +15,14 @@ from helpers import (
 )
 
 import caps_keras
+from caps_keras import machine
 from caps_keras.backend import runtime
 from caps_keras.inference.scoring import compute_outputs
+from caps_keras.ops import hardware
 from caps_keras.tasks import SingleLabelTask
 from caps_keras.training.config.recipe import STRONG, Recipe
 from caps_keras.training.config.run_config import Split
-from caps_keras.training.engine import hardware, inputs
+from caps_keras.training.engine import inputs
 from caps_keras.training.engine.batches import TrainingBatches
 from caps_keras.training.engine.callbacks import ProgressCallback
 from caps_keras.training.engine.devices import Devices
@@ -145,7 +147,7 @@ class TestDeviceMessage:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.delenv("CAPS_KERAS_IMPLEMENTATION", raising=False)
         monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["cpu:0"])
-        monkeypatch.setattr(hardware, "list_nvidia_gpus", lambda: ("NVIDIA L4",))
+        monkeypatch.setattr(machine, "list_nvidia_gpus", lambda: ("NVIDIA L4",))
         monkeypatch.setattr(hardware.sys, "platform", "linux")
 
     def test_an_invisible_gpu_names_the_extra(self, monkeypatch):

@@ -9,7 +9,7 @@ from scenes import make_data, make_photos, make_video
 import caps_keras
 from caps_keras import InputError, datasets, tasks
 from caps_keras.datasets.splitting.partitions import create_folds
-from caps_keras.inference import calibration
+from caps_keras.inference import calibration_fit
 from caps_keras.inference.predictor import Predictor
 from caps_keras.models import get_spec
 from caps_keras.reports import comparison
@@ -117,9 +117,9 @@ def test_the_temperature_is_that_of_the_labels_distribution(task):
     logits = random.normal(0, 2, (4000, 4))
     probabilities, draws = task.compute_probabilities(logits), random.random((4000, 4))
     labels = draws < probabilities if task.multi_label else (draws[:, :1] > probabilities.cumsum(1)).sum(1)
-    assert calibration.fit_temperature(task, 3 * logits, labels) == pytest.approx(3, rel=0.08)
+    assert calibration_fit.fit_temperature(task, 3 * logits, labels) == pytest.approx(3, rel=0.08)
     separable = 5 * task.to_indicators(labels[:8]) - 2.5
-    temperature = calibration.fit_temperature(task, separable, labels[:8])
+    temperature = calibration_fit.fit_temperature(task, separable, labels[:8])
     assert task.compute_probabilities(separable / temperature).max() == pytest.approx(0.9, abs=0.01)
 
 
@@ -133,7 +133,7 @@ def test_chance_follows_the_classes_frequencies():
 @pytest.mark.one_backend
 def test_one_outlier_does_not_set_the_limit_of_is_known(fashion):
     distances = np.r_[np.linspace(0.05, 0.15, 49), 0.8]
-    assert 0.15 < calibration.fit_max_distance(distances) < 0.2
+    assert 0.15 < calibration_fit.fit_max_distance(distances) < 0.2
     model = caps_keras.open_model("sign_digits")
     counts = [
         caps_keras.predict(model, fashion.images[:20], known_threshold=x).is_known.sum() for x in (0.01, 100)

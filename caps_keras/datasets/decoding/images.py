@@ -177,6 +177,12 @@ def read_raw_values(file: ImageFile.ImageFile) -> np.ndarray:
     return np.dstack(list(map(np.asarray, planes)))
 
 
+def is_image_list(value: Any) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(isinstance(x, Image.Image) or getattr(x, "ndim", 0) in (2, 3) for x in value)
+
+
 def select_resize_rule(sizes: list[Size | None]) -> str:
     """`"crop"` if all `sizes` are square, since a model trained on those never sees padding; else `"pad"`."""
     return "crop" if all(size and size[0] == size[1] for size in sizes) else "pad"

@@ -44,6 +44,15 @@ def iterate_chunks(images: Images) -> Iterator[np.ndarray]:
     return (images[start : start + step] for start in range(0, len(images), step))
 
 
+def prefetch_items[T](items: Iterator[T]) -> Iterator[T]:
+    """`items`, none of which is None. A thread computes each one while the one before it is used."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = thread.submit(lambda: next(items, None))
+        while (item := pending.result()) is not None:
+            pending = thread.submit(lambda: next(items, None))
+            yield item
+
+
 def as_array(images: Images) -> np.ndarray:
     """All the images: mapped from their file if they have one, or else in memory."""
     return images.map_array() if isinstance(images, LazyImages) and images.map_array else images[:]

@@ -29,7 +29,7 @@ def scan_memory(source: Any, per_class: int | None, options: ReadOptions) -> Row
                 "Pass a path, `(images, labels)`, a dictionary of arrays, or an ImageData."
             )
         source = {"x_train": source[0], "y_train": source[1]}
-    lists = {key: list(map(_convert_image, x)) for key, x in source.items() if is_image_list(x)}
+    lists = {key: list(map(_convert_image, x)) for key, x in source.items() if images.is_image_list(x)}
     sizes: list[images.Size | None] = list({(x.shape[0], x.shape[1]) for xs in lists.values() for x in xs})
 
     def read_lists(lists: dict[str, list[np.ndarray]], options: ReadOptions) -> ImageData:
@@ -85,12 +85,6 @@ def _has_own_pixels(data: ImageData, preprocessor: Preprocessor) -> bool:
         return np.array_equal(open_images(sample, preprocessor, None).images[:], sample.images[:])
     except InputError:
         return False
-
-
-def is_image_list(value: Any) -> bool:
-    if not isinstance(value, list | tuple) or not value:
-        return False
-    return all(isinstance(x, Image.Image) or getattr(x, "ndim", 0) in (2, 3) for x in value)
 
 
 def _convert_image(image: Any) -> np.ndarray:

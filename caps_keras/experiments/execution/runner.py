@@ -24,11 +24,11 @@ from caps_keras.experiments.execution.configs import expand_plan
 from caps_keras.experiments.execution.rows import list_rows
 from caps_keras.experiments.execution.schedule import Schedule
 from caps_keras.experiments.plan import Experiment, Request, Scale
+from caps_keras.ops.hardware import format_device_message
 from caps_keras.reports import markdown
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig
-from caps_keras.training.engine.hardware import format_device_message
 from caps_keras.training.runner import RunContext
 from caps_keras.training.storage.migrations import get_data_version, sort_networks
 from caps_keras.training.storage.output_directory import lock_output_directory

@@ -11,8 +11,8 @@ from caps_keras.datasets import ImageData
 from caps_keras.datasets.decoding import headers
 from caps_keras.datasets.hands import finder, networks
 from caps_keras.datasets.sources import ScannedSource
+from caps_keras.machine import get_cpu_info
 from caps_keras.models import get_spec
-from caps_keras.training.engine.hardware import get_cpu_info
 
 # From this many training images, a network from scratch has enough data, and is faster.
 LARGE_SET_SIZE = 50_000

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
 
 import caps_keras
 from caps_keras import files
 from caps_keras.errors import InputError
-from caps_keras.training.engine.hardware import describe_devices, get_cpu_info
+from caps_keras.machine import get_cpu_info
 from caps_keras.training.storage.migrations import FORMAT_VERSION, migrate_record
 
 ADVICE = "Choose another directory with `out`, or delete that one."
@@ -42,7 +41,8 @@ def lock_output_directory(
         record = check_output_directory(directory, settings, replaced_keys) | facts
         for temporary in list(directory.rglob(f"{files.TEMPORARY_PREFIX}*")):  # left by a killed process
             shutil.rmtree(temporary, ignore_errors=True)
-        if (environment := describe_environment()) not in record["environments"]:
+        is_training = settings.get("command") not in ("inspect", "evaluate")  # those may need no backend
+        if is_training and (environment := describe_environment()) not in record["environments"]:
             record["environments"].append(environment)
         write_record(directory, record)
         yield record
@@ -90,6 +90,10 @@ def read_record(directory: Path) -> dict[str, Any] | None:
 
 @functools.cache
 def describe_environment() -> str:
+    import keras
+
+    from caps_keras.ops.hardware import describe_devices
+
     backend = keras.backend.backend()
     version = getattr(importlib.import_module(backend), "__version__", "")
     return (

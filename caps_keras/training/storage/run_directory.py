@@ -4,14 +4,16 @@ import dataclasses
 import functools
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 
 from caps_keras import files
 from caps_keras.errors import InputError
 from caps_keras.training.storage.output_directory import read_record
+
+if TYPE_CHECKING:
+    import keras
 
 type History = list[dict[str, float]]
 BALANCED_ACCURACY = "validation_balanced_accuracy"
@@ -47,11 +49,11 @@ class RunDirectory:
         file = self.path / "history.json"
         return list(files.read_json(file)) if file.exists() else []
 
-    def save_model(self, model: keras.Model, file: Path | None = None) -> None:
+    def save_model(self, model: "keras.Model", file: Path | None = None) -> None:
         with files.write_atomically(file or self.model_file) as temporary:
             model.save(temporary)
 
-    def load_weights(self, model: keras.Model) -> None:
+    def load_weights(self, model: "keras.Model") -> None:
         """Give `model` the weights of the finished run."""
         try:
             model.load_weights(self.model_file)

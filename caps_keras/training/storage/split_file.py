@@ -1,8 +1,9 @@
 """`split.csv`: each image's part in a run."""
 
+import os
 from pathlib import Path
+from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 
@@ -79,11 +80,11 @@ def read_partition(
     return Partition(parts, tuple(notes[start:]), sort_keys=keys, units=units)
 
 
-def read_lineage(model: keras.Model, origin: Model) -> lineage.Lineage:
+def read_lineage(model: Any, origin: Model) -> lineage.Lineage:
     """That of `model`, which was opened from `origin`. Before version 0.4, only its run directory had it."""
     if stored := getattr(model, "lineage", None):
         return dict(stored)
-    directory = None if isinstance(origin, keras.Model) else find_model_file(origin).parent
+    directory = find_model_file(origin).parent if isinstance(origin, str | os.PathLike) else None
     if not (directory and (directory / SPLIT_FILE).is_file()):
         return {}
     split = read_split(RunDirectory(directory))
