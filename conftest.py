@@ -52,6 +52,7 @@ def _limit_jax_compilation(request, monkeypatch):
 def _isolate_test(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CAPS_KERAS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CAPS_KERAS_RUNTIME", "keras")  # compiling each test's model would take seconds
     # A developer's copy of the data in the checkout must not reach the tests.
     monkeypatch.setattr(sources, "LOCAL_ASL_DIRECTORIES", sources.LOCAL_ASL_DIRECTORIES[:1])
     keras.utils.set_random_seed(0)
@@ -82,6 +83,11 @@ def tiny_backbone(tmp_path, monkeypatch):
     build((16, 16, 3), None).save_weights(directory / "mobilenet_v2.weights.h5")
     yield directory
     spec._count_backbone_sizes.cache_clear()
+
+
+@pytest.fixture
+def default_runtime(monkeypatch):
+    monkeypatch.delenv("CAPS_KERAS_RUNTIME")
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ nav:
       - install.md
       - commands.md
       - defaults.md
+      - study.md
       - hands.md
       - camera.md
       - data.md

@@ -8,6 +8,7 @@ import keras
 from baselines.backbones import BACKBONES, Weights, WeightsError, create_extractor
 from baselines.features import get_batch_size
 from baselines.heads import HEADS, CrossEntropyModel, Head
+from caps_keras.models.execution import split_model
 from caps_keras.models.interface import Classifier
 
 
@@ -57,6 +58,11 @@ class Baseline(Classifier, CrossEntropyModel):
     def classify_features(self, features: Any) -> Any:
         return self.head(features, training=False)
 
+    def split_at_feature_map(self) -> tuple[Any, Any]:
+        *_, preprocessing, network = self.extractor.layers
+        before, after = split_model(network)
+        return lambda x: before(preprocessing(x)), lambda features: self.classify_features(after(features))
+
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "num_classes": self.num_classes, **self.get_attributes()}
 
@@ -102,7 +108,7 @@ def create_baseline(
         WeightsError: If the weights are missing or do not fit.
         ValueError: If `name` is unknown.
 
-    Example:
+    Examples:
         `create_baseline("mobilenet_v2_mlp", (224, 224, 3), 10).compile("adam")`
     """
     if not weights:

@@ -27,13 +27,15 @@ def time_commands(source, out):
     for name, arguments in {
         "inspect": [source, "--out", out / "inspect"],
         "train": [source, "--out", run, *format_flags(TRAINING)],
+        "predict, first": [run, source],
         "predict": [run, source],
         "evaluate": [run, source, "--out", out / "evaluate"],
         "compare": [source, "--out", out / "compare", *format_flags(COMPARISON)],
+        "explain": [run, *sorted(source.glob("*/*"))[:100], "--out", out / "explain"],
         "export": [run],
         "models": [],
     }.items():
-        command = [sys.executable, "-m", "caps_keras", name, *map(str, arguments)]
+        command = [sys.executable, "-m", "caps_keras", name.partition(",")[0], *map(str, arguments)]
         seconds = measure_seconds(lambda: subprocess.run(command, check=True, capture_output=True))  # noqa: B023
         yield f"`caps-keras {name}`", seconds
 
@@ -53,6 +55,7 @@ def time_functions(source, out):
         "open_model": lambda: caps_keras.open_model(run),
         "predict": lambda: caps_keras.predict(run, source),
         "evaluate": lambda: caps_keras.evaluate(run, source),
+        "explain": lambda: caps_keras.explain(model, data.images[:100]),
         "look_inside": lambda: caps_keras.look_inside(run, source),
         "export": lambda: caps_keras.export(run, out / "model.onnx", "onnx"),
         "describe_models": caps_keras.describe_models,

@@ -12,8 +12,9 @@ from .models import list_models as list_models
 from .training.engine.callbacks import HardTraining as HardTraining
 from .training.engine.muon import ConvolutionMuon as ConvolutionMuon
 from .workflows.catalogue import describe_models as describe_models
-from .workflows.comparison import compare as compare
+from .workflows.comparison.runs import compare as compare
 from .workflows.evaluation import evaluate as evaluate
+from .workflows.explanation import explain as explain
 from .workflows.export import export as export
 from .workflows.inspection import inspect as inspect
 from .workflows.prediction import predict as predict

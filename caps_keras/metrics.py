@@ -63,16 +63,35 @@ def estimate_accuracy_difference(
     Both are (seeds, images), true where the model was correct. The interval adds the uncertainty from
     the choice of test `units` to that from the seeds.
     """
+    return _compare_accuracies(first, second, units)[:2]
+
+
+def compute_p_value(first: np.ndarray, second: np.ndarray, units: np.ndarray | None = None) -> float:
+    """Of the two-sided paired t-test that `estimate_accuracy_difference` gives the interval of."""
+    difference, margin, degrees = _compare_accuracies(first, second, units)
+    return float(2 * stats.t.sf(abs(difference) / margin * stats.t.ppf(0.975, degrees), degrees))
+
+
+def adjust_p_values(p_values: np.ndarray) -> np.ndarray:
+    """Holm's correction for making all these tests."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(0, 1)
+    return np.asarray(adjusted[np.argsort(order)])
+
+
+def _compare_accuracies(
+    first: np.ndarray, second: np.ndarray, units: np.ndarray | None
+) -> tuple[float, float, float]:
+    """The difference, the half-width of its 95% interval, and the degrees of freedom."""
     by_image, sizes = first.mean(0) - second.mean(0), _count_unit_sizes(units, first.shape[1])
     variance, degrees = _combine_variances(
         [_estimate_variance(by_image, units), *(_estimate_variance(x.mean(1)) for x in (first, second))]
     )
     # A difference that none of n units shows can still be as large as 3 / n.
     if not variance or len(sizes) == 1:
-        return float(by_image.mean()), min(2, 3 / _count_effective_units(sizes))
-    return float(by_image.mean()), min(
-        2, max(float(stats.t.ppf(0.975, degrees) * np.sqrt(variance)), 3 / len(by_image))
-    )
+        return float(by_image.mean()), min(2, 3 / _count_effective_units(sizes)), max(1, len(sizes) - 1)
+    margin = max(float(stats.t.ppf(0.975, degrees) * np.sqrt(variance)), 3 / len(by_image))
+    return float(by_image.mean()), min(2, margin), degrees
 
 
 def _count_unit_sizes(units: np.ndarray | None, image_count: int) -> np.ndarray:

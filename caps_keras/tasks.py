@@ -102,7 +102,9 @@ class SingleLabelTask(Task):
         from caps_keras.losses import to_multi_hot
 
         targets = to_multi_hot(labels, count := len(self.class_names))
-        return ops.categorical_crossentropy((1 - LABEL_SMOOTHING) * targets + LABEL_SMOOTHING / count, scores)
+        # Keras clips at 1e-7, below which a wrong prediction would have no gradient.
+        logs = ops.log(ops.cast(scores, "float32") + 1e-30)
+        return -ops.sum(((1 - LABEL_SMOOTHING) * targets + LABEL_SMOOTHING / count) * logs, axis=-1)
 
     def compute_probabilities(self, logits: Tensor, xp: ModuleType = np) -> Tensor:
         odds = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))

@@ -48,12 +48,13 @@ def test_a_notebook_reproduces_its_committed_outputs(path, tmp_path, monkeypatch
     committed, executed = nbformat.read(path, 4), nbformat.read(path, 4)
     for cell in executed.cells:
         cell.source = re.sub(r"^EPOCHS = \d+", "EPOCHS = 1", cell.source, flags=re.MULTILINE)
+        cell.source = re.sub(r"^FOLDS = \d+", "FOLDS = 2", cell.source, flags=re.MULTILINE)
     nbclient.execute(executed, cwd=directory)
     cells = [pair for pair in zip(executed.cells, committed.cells, strict=True) if "outputs" in pair[0]]
     assert any(decode_figures(actual) for actual, _ in cells)
     for actual, expected in cells:
         # The weights of a model that the notebook trains depend on the machine.
-        uses_trained_model = re.search(r"\b(model|run)\.", actual.source)
+        uses_trained_model = re.search(r"\b(model|run|study)\.", actual.source)
         if uses_trained_model:
             assert len(get_text(actual).splitlines()) == len(get_text(expected).splitlines())
             assert "nan" not in get_text(actual).lower()

@@ -43,10 +43,6 @@ def teach_model(project: Project, kind_name: str) -> tuple[keras.Model, str]:
         setup = planning.create_setup(request, kind.model, request.directory)
         partition = Partition(np.full(len(setup.data), "train"), ())
         config = planning.create_run_config(request, setup, partition, request.directory, kind.model)
-        if missing := np.setdiff1d(setup.data.labels, setup.data.labels[config.split.train]).tolist():
-            raise InputError(
-                f"No example of {setup.data.class_names[missing[0]]} shows a hand. Choose the image model."
-            )
         # One long epoch saves the checkpoints and the calls of `fit`.
         train = np.tile(config.split.train, math.ceil(kind.image_budget / len(config.split.train)))
         config = dataclasses.replace(config, split=config.split._replace(train=train), save_model=False)

@@ -18,6 +18,7 @@ from caps_keras.cli.options import (
     SOURCES,
     TRAINING_OPTIONS,
     add_options,
+    parse_grid,
     parse_options,
     split_names,
 )
@@ -144,15 +145,51 @@ def compare(
     source: Source,
     out: Annotated[Path | None, Option(metavar="DIR", show_default="results/compare/SOURCE")] = None,
     models: Annotated[str | None, Option(metavar="A,B", show_default=", ".join(DEFAULT_COMPARISON))] = None,
-    seeds: Annotated[int, Option(min=1, metavar="N", help="Runs of each model.")] = 3,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=A,B", help="A model or training option to vary. Several make a grid."),
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Runs of each model.", show_default="3, or 1 with --folds"),
+    ] = None,
+    folds: Annotated[int | None, Option(min=2, metavar="K", help="Cross-validate, in whole groups.")] = None,
+    reference: Annotated[
+        str | None,
+        Option(metavar="NAME", help="What the others are tested against.", show_default="the first"),
+    ] = None,
     **options: Any,
 ) -> None:
-    """Are capsules worth it on your data? Trains them, their twins and a baseline, for an HTML report."""
+    """Compare models, or settings of one. By default: are capsules worth it on your data?"""
     with process.run_command(context, resumable=True):
-        from caps_keras.workflows import comparison
+        from caps_keras.workflows.comparison import runs
 
         directory = out or Path("results", "compare", get_directory_name(source))
-        comparison.compare(source, directory, split_names(models or ""), seeds, **parse_options(options))
+        study = {"vary": parse_grid(vary or []), "folds": folds, "reference": reference}
+        runs.compare(source, directory, split_names(models or ""), seeds, **parse_options(options) | study)
+
+
+@app.command()
+@add_options("hand_models")
+def explain(
+    context: typer.Context,
+    model: Model,
+    images: Annotated[list[Path], Argument(help="Images, and directories to search for them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets a picture for each image.")] = Path(
+        "results/explain"
+    ),
+    **options: Any,
+) -> None:
+    """Draw Grad-CAM and the coupling map over each image. The pictures are listed as CSV."""
+    with process.run_command(context):
+        from caps_keras import spreadsheet
+        from caps_keras.workflows import explanation
+
+        for index, (item, file) in enumerate(explanation.iterate_explanations(model, images, out)):
+            header = [("path", "label", "score", "picture")] * (not index)
+            sys.stdout.buffer.write(
+                spreadsheet.format_rows([*header, (item.name, item.label, item.score, str(file))]).encode()
+            )
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -78,6 +79,7 @@ TRAINING_OPTIONS: dict[str, Any] = {
             show_default="off, unless --model auto selects it",
         ),
     ],
+    "tensorboard": Annotated[bool, Option("--tensorboard", help="Write event files for TensorBoard.")],
     "distribute": Annotated[bool, Option("--distribute", help="Train on all devices, and on all hosts.")],
 }
 LABEL_OPTIONS = {
@@ -144,10 +146,27 @@ def _parse_model_option(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--option takes NAME=VALUE, not {text!r}.")
+    return name, _parse_value(value)
+
+
+def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
+    """The values of each `NAME=A,B`. Commas in brackets belong to one value."""
+    grid: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, values = text.partition("=")
+        if not (items := [x.strip() for x in re.findall(r"(?:[(\[].*?[)\]]|[^,])+", values)]):
+            raise InputError(f"--vary takes NAME=A,B, not {text!r}.")
+        name = name.strip().replace("-", "_")
+        # `none` is a level of augmentation.
+        grid.setdefault(name, []).extend(items if name == "augmentation" else map(_parse_value, items))
+    return grid
+
+
+def _parse_value(text: str) -> Any:
     try:
-        return name, ast.literal_eval(value.capitalize() if value.isalpha() else value)
+        return ast.literal_eval(text.capitalize() if text.isalpha() else text)
     except (ValueError, SyntaxError):
-        return name, value
+        return text
 
 
 def split_names(text: str) -> tuple[str, ...]:

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+def rescale_maps(maps: np.ndarray) -> np.ndarray:
+    """Each of `maps`, from 0 to 1."""
+    return np.stack([(x - x.min()) / max(np.ptp(x), 1e-9) for x in maps])
+
+
 class Predictor:
     """`model` is a `CompiledModel` or a Keras model. With `needs_views`, `compute_views` can be called."""
 
@@ -93,9 +98,7 @@ class Predictor:
             from caps_keras.inference import scoring
 
             views = scoring.compute_views(self.model, inputs)
-        if (couplings := views.get("couplings")) is not None:
-            views["couplings"] = np.stack([(x - x.min()) / max(np.ptp(x), 1e-9) for x in couplings])
-        return views
+        return {name: rescale_maps(x) if name == "couplings" else x for name, x in views.items()}
 
     def calibrate_scores(self, scores: np.ndarray, task: tasks.Task | None = None) -> np.ndarray:
         """The model's own `scores` as probabilities under `task`, or unchanged if it is not calibrated."""

@@ -54,9 +54,21 @@ def compute_views(model: Classifier, inputs: np.ndarray) -> dict[str, np.ndarray
     """`Classifier.compute_capsule_views` for one batch."""
     if not model.has_capsules:
         return {}
-    batch = np.resize(inputs, (max(MIN_BATCH, len(inputs)), *inputs.shape[1:]))
-    views = model.get_function_model("compute_capsule_views").predict_on_batch(batch)
+    views = model.get_function_model("compute_capsule_views").predict_on_batch(_fill_batch(inputs))
     return {name: np.asarray(x[: len(inputs)], "float32") for name, x in views.items()}
+
+
+def compute_maps(model: Classifier, inputs: np.ndarray) -> dict[str, np.ndarray]:
+    """`Classifier.compute_maps` for one batch. Only JAX gains from compiling so few images."""
+    if keras.backend.backend() == "jax":
+        maps = model.get_function_model("compute_maps").predict_on_batch(_fill_batch(inputs))
+    else:
+        maps = model.compute_maps(keras.ops.convert_to_tensor(_fill_batch(inputs)))
+    return {name: keras.ops.convert_to_numpy(x)[: len(inputs)] for name, x in maps.items()}
+
+
+def _fill_batch(inputs: np.ndarray) -> np.ndarray:
+    return np.resize(inputs, (max(MIN_BATCH, len(inputs)), *inputs.shape[1:]))
 
 
 def load_features(frozen_part: keras.Model, images: Images, console: Console) -> baselines.Features:

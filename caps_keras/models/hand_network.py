@@ -18,6 +18,8 @@ from caps_keras.models.interface import Classifier
 from caps_keras.models.network import mark_longest
 
 RECONSTRUCTION_WEIGHT = 0.2
+# The leading layers that both heads share, which end in a vector for each bone.
+BONE_LAYER_COUNT = 4
 
 
 @keras.saving.register_keras_serializable("caps_keras")
@@ -75,11 +77,20 @@ class HandNetwork(Classifier, InputPipelineMixin, keras.Model):
         if training and self.skeleton_decoder is not None:
             errors = self.skeleton_decoder(self._mask(outputs)) - normalize_landmarks(landmarks)
             self.add_loss(RECONSTRUCTION_WEIGHT * ops.mean(ops.square(errors)))
-        if self.has_capsules:
-            scores = ops.sqrt(ops.sum(ops.square(outputs), axis=-1) + 1e-12)
-        else:
-            scores = keras.activations.get(self.score_activation)(outputs)
+        scores = self._compute_scores(outputs)
         return scores * ops.cast(ops.any(ops.not_equal(landmarks, 0), axis=(1, 2)), "float32")[:, None]
+
+    def _compute_scores(self, outputs: Tensor) -> Tensor:
+        if self.has_capsules:
+            return ops.sqrt(ops.sum(ops.square(outputs), axis=-1) + 1e-12)
+        return keras.activations.get(self.score_activation)(outputs)
+
+    def split_at_feature_map(self) -> tuple[Any, Any]:
+        """The map is each bone's features, (n, 20, dim)."""
+        return (
+            lambda x: self._apply_layers(x, self.encoder[:BONE_LAYER_COUNT], False),
+            lambda x: self._compute_scores(self._apply_layers(x, self.encoder[BONE_LAYER_COUNT:], False)),
+        )
 
     def _should_jit_compile(self) -> bool:
         """On TensorFlow's CPU, compiling takes longer than training on a few thousand hands."""

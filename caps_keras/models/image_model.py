@@ -1,7 +1,7 @@
 """What a capsule network shares with its softmax counterpart."""
 
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -56,6 +56,18 @@ class ImageModel(Classifier, InputPipelineMixin, keras.Model):
 
     def classify_features(self, features: Tensor) -> Tensor:
         return self._untracked.graph.evaluate(features, self._find_feature_index(), -1, False)
+
+    def split_at_feature_map(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """A user's model is one layer of the graph, and is split inside, or else before it."""
+        graph = self._untracked.graph
+        if graph.tensors[self._find_feature_index()].ndim == 4:
+            return super().split_at_feature_map()
+        index = max(n for n, tensor in enumerate(graph.tensors) if tensor.ndim == 4)
+        before, after = execution.split_model(graph.layers[index])
+        return (
+            lambda x: before(self._evaluate_graph(x, index, False)),
+            lambda features: graph.evaluate(after(features), index + 1, -1, False),
+        )
 
     def _find_feature_index(self) -> int:
         graph = self._untracked.graph

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from caps_keras import tasks
 from caps_keras.backend.runtime import Tensor
@@ -49,10 +50,10 @@ class TrainablePart:
     def compute_outputs(self, x: Tensor) -> Tensor:
         """(n, classes + channels): the scores, then the features' mean over the positions."""
         scores = self.classify_features(features := self.compute_features(x))
-        pooled = keras.ops.cast(features, "float32")
+        pooled = ops.cast(features, "float32")
         if positions := tuple(range(1, len(features.shape) - 1)):
-            pooled = keras.ops.mean(pooled, positions)
-        return keras.ops.concatenate([scores, pooled], axis=1)
+            pooled = ops.mean(pooled, positions)
+        return ops.concatenate([scores, pooled], axis=1)
 
     def get_function_model(self, method: str) -> keras.Model:
         """A model that batches and compiles this one's `method`, such as `"compute_outputs"`."""
@@ -146,6 +147,33 @@ class Classifier(TrainablePart):
         each bone's coupling, (n, 20).
         """
         return {}
+
+    def split_at_feature_map(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """The functions from inputs to the last feature map, and from that to the scores."""
+        return self.compute_features, self.classify_features
+
+    def compute_maps(self, x: Tensor) -> dict[str, Tensor]:
+        """`scores`, `grad_cam`, and the `couplings` of `compute_capsule_views` if there are any."""
+        views = {name: view for name, view in self.compute_capsule_views(x).items() if name == "couplings"}
+        return {"scores": self(x, training=False), "grad_cam": self.compute_grad_cam(x), **views}
+
+    def compute_grad_cam(self, x: Tensor) -> Tensor:
+        """Each input's Grad-CAM for its highest score: (n, rows, columns), or (n, 20) for a hand's bones.
+
+        Reference: Selvaraju and others, "Grad-CAM: Visual explanations from deep networks", 2017.
+        """
+        compute_map, classify_map = self.split_at_feature_map()
+
+        def compute_log_odds(features: Tensor) -> Tensor:
+            """Against the other classes, which leaves a gradient where the best score rounds to 1."""
+            logs = ops.log(ops.cast(classify_map(features), "float32") + 1e-30)
+            is_best = ops.one_hot(ops.argmax(logs, axis=1), self.num_classes)
+            return ops.sum(logs * (is_best - 1 / self.num_classes))
+
+        gradients = ops.grad(compute_log_odds)(features := compute_map(x))
+        # Bones share no channels, so their gradients are not averaged.
+        weights = ops.mean(gradients, axis=(1, 2), keepdims=True) if len(features.shape) == 4 else gradients
+        return ops.relu(ops.sum(ops.cast(weights * features, "float32"), axis=-1))
 
     def get_trainable_part(self) -> Any:
         """The model that training fits, on the outputs of `get_frozen_part` or else on the images."""

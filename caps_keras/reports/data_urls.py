@@ -9,9 +9,11 @@ from PIL import Image
 
 
 def encode_data_url(image: Any) -> str:
-    """A matplotlib figure, or an image (height, width, channels) of 0 to 255, as a PNG for `src`."""
+    """A matplotlib figure, an image (height, width, channels) of 0 to 255, or PNG bytes, for `src`."""
     png = io.BytesIO()
-    if isinstance(image, np.ndarray):
+    if isinstance(image, bytes):
+        png.write(image)
+    elif isinstance(image, np.ndarray):
         Image.fromarray(np.round(select_display_channels(image)).astype("uint8")).save(png, "PNG")
     else:
         image.savefig(png, format="png", dpi=130)

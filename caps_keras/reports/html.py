@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from caps_keras.reports.data_urls import encode_data_url
 
@@ -18,5 +17,4 @@ def _create_environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("caps_keras.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.filters["data_url"] = encode_data_url
-    environment.filters["percent"] = lambda x: "-" if np.isnan(x) else f"{x:.1%}"
     return environment

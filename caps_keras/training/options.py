@@ -1,6 +1,7 @@
 """The choices for one training run. Imports no backend."""
 
 import dataclasses
+import importlib.util
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ DEFAULT_COMPARISON = (
     "mobilenet_v2_mlp",
 )
 MAX_SIZE = 256
-Augmentation = Literal["shifts", "mild", "strong", "heavy"]
+Augmentation = Literal["none", "shifts", "mild", "strong", "heavy"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +38,11 @@ class TrainOptions:
         weights: A backbone's: a file, a directory of `<backbone>.weights.h5`, or a list of `BACKBONE=FILE`.
         model_options: For a capsule model, as `create_model` takes them.
         distribute: Train on all devices, and on all hosts if the environment names several.
-        augmentation: `"shifts"` alone; `"mild"`, which also turns, zooms and changes the light;
+        augmentation: `"none"`; `"shifts"` alone; `"mild"`, which also turns, zooms and changes the light;
             `"strong"`, which does more of each and changes colours too; or `"heavy"`, which zooms further.
         mixed_precision: Train a capsule model in bfloat16.
         callbacks: Keras callbacks, which see each run as one call of `fit`.
+        tensorboard: Write event files to each run's subdirectory `tensorboard`. It needs that extra.
 
     Raises:
         InputError: If a value has the wrong type or is out of range.
@@ -64,6 +66,7 @@ class TrainOptions:
     augmentation: Augmentation | None = None
     mixed_precision: bool | None = None
     callbacks: Sequence[Any] = ()
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         for name, minimum in {"epochs": 1, "size": 1, "batch_size": 1, "seed": 0, "hard_epochs": 0}.items():
@@ -73,6 +76,10 @@ class TrainOptions:
             checks.validate_choice("augmentation", self.augmentation, get_args(Augmentation))
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"`learning_rate` must be above 0, not {self.learning_rate}.")
+        if self.tensorboard and not all(map(importlib.util.find_spec, ("tensorboard", "tensorflow"))):
+            raise InputError(
+                '`tensorboard` needs TensorFlow and TensorBoard. Run `pip install ".[tensorboard]"`.'
+            )
         if (self.size or 0) > MAX_SIZE:
             raise InputError(f"`size` may be at most {MAX_SIZE}, not {self.size}. Larger images are shrunk.")
 

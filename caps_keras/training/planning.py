@@ -1,5 +1,6 @@
 """From the arguments of `train` and `compare` to `RunConfig`s. A resumed run keeps its stored choices."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from caps_keras import datasets, skeleton
 from caps_keras.datasets import Partition
 from caps_keras.datasets.sources import ScannedSource, Source, validate_output_directory
+from caps_keras.datasets.splitting.partitions import list_absent_classes
 from caps_keras.errors import InputError
 from caps_keras.inference import lineage
 from caps_keras.inference.calibration import compute_checksum
@@ -107,8 +109,17 @@ def create_setup(request: TrainingRequest, model: ModelChoice, directory: RunDir
             options.reset_fields(spec.ignored_options),
         )
         size: Any = options.size or stored_size
-        data = request.source.open_images(size or spec.size, None if size else spec.min_side)
-        setup = ModelSetup(spec, data, dict(options.model_options), options.list_weights())
+        # Small arrays keep their size, unless the model cannot be built for it.
+        small, data = (
+            request.source.open_images(size or spec.size, None if size else x)
+            for x in (spec.min_side and 1, spec.min_side)
+        )
+        setup = ModelSetup(spec, small, dict(options.model_options), options.list_weights())
+        if small.image_shape != data.image_shape:
+            with contextlib.suppress(InputError):
+                setup.prepare_model(options.seed)
+                return setup
+            setup = dataclasses.replace(setup, data=data)
     setup.prepare_model(options.seed)
     return setup
 
@@ -146,7 +157,12 @@ def _select_hands(request: TrainingRequest, landmarks: np.ndarray, partition: Pa
     for part in ("train", "validation"):
         if part in partition.parts and not is_found[partition.indices(part)].any():
             raise InputError(f"No hand was found in the {part} images. Choose another `model`.")
-    return np.flatnonzero(is_found & (partition.parts == "train"))
+    data, is_trained = request.source.thumbnails, is_found & (partition.parts == "train")
+    if missing := list_absent_classes(data, is_trained):
+        raise InputError(
+            f"No training image of {missing} shows a hand. Add some, or choose a model of pixels."
+        )
+    return np.flatnonzero(is_trained)
 
 
 def create_run_config(
@@ -181,4 +197,15 @@ def create_run_config(
         own = lineage.create_lineage(request.source.thumbnails.take(train))
         return lineage.merge_lineages([request.lineages.get(setup.spec.name, {}), own])
 
-    return RunConfig(setup, split, recipe, seed, directory, label, True, options.callbacks, get_lineage)
+    return RunConfig(
+        setup,
+        split,
+        recipe,
+        seed,
+        directory,
+        label,
+        True,
+        options.callbacks,
+        get_lineage,
+        options.tensorboard,
+    )

@@ -11,12 +11,11 @@ import pandas as pd
 
 from caps_keras import files, spreadsheet
 from caps_keras.datasets import Partition
-from caps_keras.datasets.decoding import lazy
 from caps_keras.datasets.splitting.partitions import create_folds
 from caps_keras.errors import InputError
 from caps_keras.inference.calibration import Calibration
 from caps_keras.inference.model_files import open_model
-from caps_keras.reports.evaluation import Evaluation
+from caps_keras.reports.evaluation import Evaluation, pool_evaluations
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.planning import TrainingRequest, create_run_config
 from caps_keras.training.runner import RunContext, execute_run
@@ -38,12 +37,14 @@ def list_fold_directories(request: TrainingRequest, fold_count: int | None) -> l
     return [RunDirectory(request.directory.path / "runs" / f"fold-{n + 1}") for n in range(fold_count or 1)]
 
 
-def create_partitions(request: TrainingRequest, directories: list[RunDirectory]) -> list[Partition]:
+def create_partitions(
+    request: TrainingRequest, directories: list[RunDirectory], need_test: bool = False
+) -> list[Partition]:
     """A partition for each fold's directory. The folds that have started keep their stored ones."""
     options, is_resumed = request.options, request.directory.settings.get("folds") == len(directories)
     stored: list[Any] = list(itertools.takewhile(bool, map(request.read_partition, directories * is_resumed)))
     data, is_seen = request.source.thumbnails, request.find_seen_images()
-    return create_folds(data, len(directories), options.split, options.seed, stored, is_seen)
+    return create_folds(data, len(directories), options.split, options.seed, stored, is_seen, need_test)
 
 
 def cross_validate(
@@ -93,7 +94,7 @@ def cross_validate(
             evaluations, histories, calibrations = [], [], []
             for fold_config, fold in zip(configs, folds, strict=True):
                 # The runs may share one model, which the next of them overwrites.
-                run = job.record_run(request, fold_config, fold, context)
+                run = job.record_run(request, fold_config, fold, context, has_manuscript=False)
                 assert run is not None
                 evaluations.append(run.evaluation)
                 histories.append(run.history.assign(fold=len(evaluations)))
@@ -115,9 +116,7 @@ def cross_validate(
         spreadsheet.write_csv(history, directory / "history.csv")
         method = [f"Fold {n + 1}: {' '.join(fold.method)}" for n, fold in enumerate(folds)]
         method += [configs[0].describe(), *(f"Run with {text}." for text in record["environments"])]
-        evaluation.write_report(
-            directory, f"{name} on {request.source.describe()}", curves=None, method=method
-        )
+        evaluation.write_report(directory, f"{name} on {request.source.describe()}", method)
     return TrainedRun(directory, open_model(directory), history, evaluation)
 
 
@@ -141,23 +140,14 @@ def _merge_parts(folds: list[Partition]) -> Partition:
 
 def _pool_evaluations(evaluations: list[Evaluation], origin: str) -> Evaluation:
     """One evaluation of all the folds' images."""
-    first, sizes = evaluations[0], [len(x.labels) for x in evaluations]
+    first = evaluations[0]
     if len(evaluations) == 1:
         return dataclasses.replace(first, notes=(*first.notes, origin))
-    rows = [(x.images, index) for x in evaluations for index in range(len(x.labels))]
-    images = lazy.LazyImages(
-        (sum(sizes), *first.images.shape[1:]),
-        lambda indices: np.concatenate([rows[n][0][np.array([rows[n][1]])] for n in indices]),
-    )
     accuracies = [x.accuracy for x in evaluations]
     note = (
-        f"Each image was scored by the model of the fold that held it out. The {len(sizes)} folds scored "
-        f"{', '.join(map('{:.1%}'.format, accuracies))}, a mean of {np.mean(accuracies):.1%}."
+        f"Each image was scored by the model of the fold that held it out. The {len(evaluations)} folds "
+        f"scored {', '.join(map('{:.1%}'.format, accuracies))}, a mean of {np.mean(accuracies):.1%} "
+        f"and a standard deviation of {100 * np.std(accuracies, ddof=1):.1f} points. "
+        "Each fold's images calibrated its scores, so the calibration error can be too low."
     )
-    columns: dict[str, Any] = {
-        name: np.concatenate([getattr(x, name) for x in evaluations])
-        for name in ("scores", "labels", "names")
-    }
-    # Each fold's units are its own: another model scored them.
-    columns["units"] = np.concatenate([x.unit_indices * len(sizes) + n for n, x in enumerate(evaluations)])
-    return dataclasses.replace(first, images=images, notes=(note, origin), **columns)
+    return dataclasses.replace(pool_evaluations(evaluations), notes=(note, origin))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from caps_keras import metrics
+from caps_keras import __version__, metrics
 from caps_keras.datasets.decoding import cache, lazy
 from caps_keras.datasets.sources import Source, validate_output_directory
 from caps_keras.datasets.splitting.splitter import label_units
 from caps_keras.inference.lineage import find_seen_images
-from caps_keras.inference.model_files import Model
+from caps_keras.inference.model_files import Model, open_model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.reports.evaluation import Evaluation
 from caps_keras.training.storage.output_directory import lock_output_directory
@@ -74,7 +74,12 @@ def evaluate(
             (task.class_names, labels.tolist(), task.predict_labels(scores).tolist())
         )
         with lock_output_directory(directory, {"command": "evaluate", "model or data": fingerprint}):
-            evaluation.write_report(directory, f"{predictor.model.name} on {scanned.name}")
+            if not evaluation.is_correct.all():  # gradients need Keras
+                evaluation = evaluation.explain_mistakes(
+                    Predictor(open_model(model)) if predictor.is_compiled else predictor
+                )
+            method = [f"Scored with caps_keras {__version__}."]
+            evaluation.write_report(directory, f"{predictor.model.name} on {scanned.describe()}", method)
     return evaluation
 
 

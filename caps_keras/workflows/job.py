@@ -15,7 +15,6 @@ from caps_keras.datasets.splitting.splitter import label_units
 from caps_keras.inference.predictor import Predictor
 from caps_keras.ops.hardware import format_device_message
 from caps_keras.progress import create_console
-from caps_keras.reports import figures
 from caps_keras.reports.curves import plot_training_curves
 from caps_keras.reports.evaluation import Evaluation
 from caps_keras.reports.inspection import Inspection
@@ -108,7 +107,11 @@ def _get_settings(
 
 
 def record_run(
-    request: TrainingRequest, config: RunConfig, partition: Partition, context: RunContext
+    request: TrainingRequest,
+    config: RunConfig,
+    partition: Partition,
+    context: RunContext,
+    has_manuscript: bool = True,
 ) -> TrainedRun | None:
     """`execute_run` in a locked directory, which also gets the report. All hosts but the first get None."""
     if not context.devices.is_chief:
@@ -121,6 +124,8 @@ def record_run(
         history = pd.DataFrame(result.history).drop(columns="is_last", errors="ignore")
         epoch, part = int(find_saved_epoch(result.history)["epoch"]), partition.parts[indices[0]]
         note = "They selected neither the epoch nor any setting."
+        if part == "validation":
+            note += " They calibrated the scores, so the calibration error can be too low."
         if "is_last" not in result.history[-1]:
             bias = ", which biases the figure upwards" if part == "validation" else ""
             note = f"The model is that of epoch {epoch}, the best on validation{bias}."
@@ -135,10 +140,13 @@ def record_run(
             label_units(request.source.thumbnails.take(indices))
             if partition.units is None
             else partition.units[indices],
-        )
+        ).explain_mistakes(predictor)
         curves = plot_training_curves(history, epoch, name, caption := request.source.describe())
         spreadsheet.write_csv(history, path / "history.csv")
-        figures.save_figure(curves, path / "curves.png")
-        method = [*record["notes"], config.describe(), *(f"Run with {x}." for x in record["environments"])]
-        evaluation.write_report(path, f"{name} on {caption}", curves=curves, method=method)
+        method = [
+            *record["notes"],
+            f"{config.describe()} The seed is {config.seed}.",
+            *(f"Run with {x}." for x in record["environments"]),
+        ]
+        evaluation.write_report(path, f"{name} on {caption}", method, curves, has_manuscript)
     return TrainedRun(path, result.model, history, evaluation)

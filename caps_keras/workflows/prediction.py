@@ -2,35 +2,23 @@
 
 import dataclasses
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
-from caps_keras import checks, datasets
-from caps_keras.datasets import ImageData, Preprocessor
-from caps_keras.datasets.decoding import lazy, video
-from caps_keras.datasets.decoding.images import is_image_list
+from caps_keras import checks
+from caps_keras.datasets.decoding import lazy
 from caps_keras.datasets.options import PixelRange, ReadOptions
-from caps_keras.datasets.readers.listing import find_images
-from caps_keras.errors import InputError, format_names
+from caps_keras.errors import InputError
+from caps_keras.inference.inputs import CHUNK_SIZE, InputList, Inputs, Item
 from caps_keras.inference.model_files import Model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.inference.segments import Row, Segment, merge_segments
-from caps_keras.progress import create_console
 
 if TYPE_CHECKING:
     import pandas as pd
 
-type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-type Inputs = Paths | np.ndarray | Image.Image | Iterable[np.ndarray | Image.Image] | ImageData
-# An image's name, its time if it is a video's frame, and the model's input for it.
-type Item = tuple[str, float | None, np.ndarray]
-CHUNK_SIZE, MAX_CHANNELS = 256, 4
 # For selecting the runtime, a video counts as this many images.
 ASSUMED_FRAME_COUNT = 1000
 COLUMN_TYPES = {"score": "float32", "is_known": "boolean", "time": float, "start": float, "end": float}
@@ -91,20 +79,14 @@ def predict_rows(
     checks.validate_integer("top_k", top_k)
     if segments and top_k > 1:
         raise InputError(f"`segments` gives one label a run, so `top_k` cannot be {top_k}.")
-    pixel_range, given = ReadOptions(pixel_range=pixel_range, fps=fps).pixel_range, _list_inputs(inputs)
-    is_in_memory = not isinstance(given, list) or is_image_list(given)
-    files = [] if is_in_memory else [(file, video.is_video(file)) for file in _list_files(given)]
+    pixel_range, given = ReadOptions(pixel_range=pixel_range, fps=fps).pixel_range, InputList(inputs)
     predictor = Predictor(model, known_threshold)
-    predictor.select_runtime(len(given) + ASSUMED_FRAME_COUNT * sum(is_video for _, is_video in files))
+    predictor.select_runtime(len(given) + ASSUMED_FRAME_COUNT * len(given.videos))
     preprocessor = predictor.model.preprocessor
     preprocessor = dataclasses.replace(preprocessor, pixel_range=pixel_range or preprocessor.pixel_range)
-    items = (
-        _read_memory(preprocessor, given)
-        if is_in_memory
-        else _read_files(preprocessor, files, fps, on_unreadable)
-    )
+    items = given.read_items(preprocessor, fps, on_unreadable)
     rows: Iterator[Any] = _label_items(predictor, items, top_k, join_labels=segments)
-    columns = Segment._fields if segments else Row._fields[: None if any(x for _, x in files) else -1]
+    columns = Segment._fields if segments else Row._fields[: None if given.videos else -1]
     return columns, (row[: len(columns)] for row in (merge_segments(rows) if segments else rows))
 
 
@@ -118,72 +100,3 @@ def _label_items(predictor: Predictor, items: Iterator[Item], top_k: int, join_l
             if join_labels:
                 pairs = [(" + ".join(sorted(label for label, _ in pairs)), pairs[-1][1])]
             yield from (Row(name, label, score, is_known, time) for label, score in pairs)
-
-
-def _list_inputs(inputs: Inputs) -> Any:
-    """A list of paths or of images, a batch as an array, or an `ImageData`."""
-    if isinstance(inputs, str | os.PathLike | Image.Image):
-        return [inputs]
-    if isinstance(inputs, ImageData):
-        return inputs
-    if hasattr(inputs, "__array__") and (array := np.asarray(inputs)).dtype.kind in "uifb":
-        is_single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= MAX_CHANNELS)
-        return array[None] if is_single else array
-    if not isinstance(inputs, Iterable):
-        raise InputError(f"Expected paths or images, not an object of type {type(inputs).__name__}.")
-    items = list(inputs)
-    if not (is_image_list(items) or all(isinstance(x, str | os.PathLike) for x in items)):
-        kinds = format_names(sorted({type(x).__name__ for x in items}))
-        raise InputError(f"Expected either paths or images, not a list of {kinds}.")
-    return items
-
-
-def _read_memory(preprocessor: Preprocessor, images: Any) -> Iterator[Item]:
-    from caps_keras.datasets.readers.memory import reopen_data
-
-    source = (
-        reopen_data(images, preprocessor)
-        if isinstance(images, ImageData)
-        else (images, np.zeros(len(images), int))
-    )
-    data = datasets.stream(source, preprocessor.size, min_classes=1, **preprocessor.get_read_options())
-    pixels = itertools.chain.from_iterable(
-        preprocessor.convert_images(x)[:] for x in lazy.iterate_chunks(data.images)
-    )
-    return zip(data.list_image_names(), itertools.repeat(None), pixels)
-
-
-def _read_files(
-    preprocessor: Preprocessor,
-    files: list[tuple[Path, bool]],
-    fps: float | None,
-    on_unreadable: Callable[[InputError], None] | None,
-) -> Iterator[Item]:
-    """`files` are paths, each with whether it is a video."""
-    with ThreadPoolExecutor(lazy.WORKER_COUNT) as pool:
-        for chunk in itertools.batched(files, CHUNK_SIZE):
-            futures = [None if is_video else pool.submit(preprocessor.read_file, x) for x, is_video in chunk]
-            for (file, _), future in zip(chunk, futures, strict=True):
-                try:
-                    frames = [(None, future.result())] if future else preprocessor.read_video(file, fps)
-                    yield from ((str(file), time, image) for time, image in frames)
-                except InputError as error:
-                    if on_unreadable is None:
-                        raise
-                    on_unreadable(error)
-
-
-def _list_files(paths: list[str | os.PathLike[str]]) -> list[Path]:
-    found = []
-    for path in map(Path, paths):
-        if not (path := path.expanduser()).exists():
-            raise InputError(f"There is no file or directory {path}.")
-        images, notes = find_images(path, str(path)) if path.is_dir() else ([path], [])
-        if not images:
-            raise InputError(f"There are no images in {path}.")
-        for note in notes:
-            create_console(stderr=True).print(note)
-        found += images
-    if not found:
-        raise InputError("No images were given.")
-    return found

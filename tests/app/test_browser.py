@@ -26,7 +26,7 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def url(tmp_path, hand_networks):
+def url(tmp_path, hand_networks, default_runtime):
     (temporary := tmp_path / "temporary").mkdir()
     environment = os.environ | {
         "PYTHONPATH": str(ROOT),

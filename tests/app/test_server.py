@@ -120,3 +120,14 @@ def test_a_taught_image_model_survives_a_restart_and_train_reads_the_project(tin
 def test_a_port_in_use_names_the_flag(run_command):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert "--port" in run_command("serve", "--port", listener.getsockname()[1], fails=True).stderr
+
+
+def test_the_json_endpoint_gives_what_predict_gives(default_runtime):
+    client, photo = create_client("sign_digits"), DIGITS["2"]
+    expected = caps_keras.predict("sign_digits", photo, top_k=2)
+    assert client.post("/api/predict?top_k=2", content=photo.read_bytes()).json() == {
+        "predictions": expected[["label", "score"]].to_dict("records"),
+        "is_known": True,
+    }
+    response = client.post("/api/predict", content=b"text")
+    assert response.status_code == 400 and "the image in the request's body" in response.json()["error"]

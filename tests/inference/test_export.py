@@ -1,16 +1,20 @@
 """Exported files, in the runtimes themselves."""
 
 import json
+import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from helpers import BACKEND, assert_close, create_narrow_model, draw_pixels, run_python
+from helpers import BACKEND, assert_close, create_narrow_model, draw_pixels, run_python, to_numpy
+from PIL import Image
 
 import caps_keras
 from caps_keras import InputError, layers
 from caps_keras.datasets.decoding.images import resize
-from caps_keras.inference.export import prepend_preprocessing
+from caps_keras.inference.conversion.graph import preprocess_images
+from caps_keras.inference.model_files import list_examples
 from caps_keras.layers.routing import Routing
 
 NAMES = ("bottines été", "two\nlines", "=1")
@@ -22,6 +26,16 @@ def run_litert(file, images):
     # Without TensorFlow's own operators, which this runtime does not have.
     run = Interpreter(str(file)).get_signature_runner()
     return np.concatenate([next(iter(run(images=image[None]).values())) for image in images])
+
+
+def read_litert_outputs(file, image):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(file))
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image[None])
+    interpreter.invoke()
+    return {x["name"]: interpreter.get_tensor(x["index"])[0] for x in interpreter.get_output_details()}
 
 
 def open_onnx_session(file):
@@ -79,6 +93,32 @@ def test_the_shipped_model_keeps_its_accuracy_when_quantised_by_the_command(tmp_
 
 
 @pytest.mark.one_backend
+@pytest.mark.parametrize("name", ["sign_digits", "asl_alphabet"])
+def test_exports_give_what_predict_gives(name, hand_networks):
+    Image.new("RGB", (200, 200), "beige").save("wall.png")
+    model, photos = caps_keras.open_model(name), [list_examples(name)[0], Path("wall.png")]
+    expected, inputs = (
+        caps_keras.predict(model, photos),
+        np.stack(list(map(model.preprocessor.read_file, photos))),
+    )
+    rows = [
+        read_litert_outputs(file, x) for file in [caps_keras.export(model, "model.tflite")] for x in inputs
+    ]
+    session = open_onnx_session(caps_keras.export(model, "model.onnx", "onnx"))
+    assert list(rows[0]) == [x.name for x in session.get_outputs()] == ["scores", "probabilities", "is_known"]
+    for _, probabilities, is_known in (
+        zip(*(x.values() for x in rows), strict=True),
+        session.run(None, {"images": inputs}),
+    ):
+        np.testing.assert_allclose(np.max(probabilities, 1), expected.score.fillna(0), atol=1e-4)
+        assert np.ravel(is_known).tolist() == expected.is_known.tolist() == [True, False]
+    assert zipfile.ZipFile("model.tflite").read("probabilities.txt").decode().split() == list(
+        model.class_names
+    )
+    assert b"TFLITE_METADATA" in Path("model.tflite").read_bytes()
+
+
+@pytest.mark.one_backend
 def test_invalid_arguments_are_named_and_write_nothing(tmp_path):
     for options, message in [
         ({"out": tmp_path / "model.keras"}, "ends in .tflite"),
@@ -114,8 +154,6 @@ def test_exports_apply_the_models_pixel_range_and_resize_rule(tmp_path):
 @pytest.mark.parametrize("rule", ["pad", "crop", "stretch"])
 @pytest.mark.parametrize("size", [(36, 64), (47, 13), (5, 6), (20, 24)])
 def test_resizing_in_the_graph_gives_the_readers_pixels(rule, size):
-    model = keras.Sequential([keras.Input((10, 12, 3)), keras.layers.Identity()])
-    actual = prepend_preprocessing(
-        model, caps_keras.datasets.Preprocessor((10, 12), rule), size
-    ).predict_on_batch(images := draw_pixels(1, *size, 3))
+    images = draw_pixels(1, *size, 3)
+    actual = to_numpy(preprocess_images(images, caps_keras.datasets.Preprocessor((10, 12), rule)))
     assert np.abs(actual[0] - resize(images[0], (10, 12), rule)).max() <= 2  # each axis is rounded

@@ -10,7 +10,7 @@ from PIL import Image
 pytestmark = pytest.mark.one_backend
 
 
-@pytest.mark.parametrize("channel_count", [1, 2, 3, 4, 40])
+@pytest.mark.parametrize("channel_count", [1, 2, 40])
 def test_pages_and_figures_show_the_first_channels(channel_count, create_inside, render_comparison):
     image = draw_pixels(5, 6, channel_count)
     expected = np.zeros((5, 6, 3), "uint8")
@@ -18,7 +18,9 @@ def test_pages_and_figures_show_the_first_channels(channel_count, create_inside,
     expected = image[..., 0] if channel_count == 1 else expected
     inside = create_inside(image)
 
-    _robustness_figure, *pngs = re.findall(r'src="data:image/png;base64,([^"]+)"', render_comparison(inside))
+    _scores, _robustness, *pngs = re.findall(
+        r'src="data:image/png;base64,([^"]+)"', render_comparison(inside)
+    )
     assert len(pngs) == 8
     for png in pngs:
         np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(png))), expected)

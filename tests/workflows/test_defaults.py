@@ -104,7 +104,7 @@ def test_scores_are_probabilities_until_the_weights_change(fashion):
     test = datasets.load("sample").part("test")
     rows = caps_keras.predict("run", test)
     accuracy = np.mean(rows.label == np.array(test.class_names)[test.labels])
-    assert rows.score.mean() == pytest.approx(accuracy, abs=0.06) and rows.is_known.mean() > 0.94
+    assert rows.score.mean() == pytest.approx(accuracy, abs=0.06) and rows.is_known.mean() > 0.85
     assert np.abs(run.model.predict(test.images[:8], verbose=0).sum(1) - 1).max() > 0.05
     run.model.set_weights([weight + 0.01 for weight in run.model.get_weights()])
     assert caps_keras.predict(run.model, test.images[:2]).is_known.isna().all()

@@ -94,15 +94,19 @@ def test_a_hand_model_learns_saves_and_ignores_position_and_size(name, tmp_path)
 
 @on_torch
 def test_train_evaluate_and_fine_tuning_count_an_image_without_a_hand_as_wrong(photos, run_command):
-    options = ["--group-pattern", r"p\d", "--epochs", 30]
+    options = ["--split=random", "--epochs", 10]  # a class's photos are copies of one
     output = run_command("train", photos, "--out", "run", "--model", "hand_capsnet", *options).stdout
     assert "No hand was found in 1 of the 17 images, such as V/p0_face.jpg" in output
     evaluation = caps_keras.evaluate("run", photos)
     assert evaluation.accuracy == 16 / 17 and evaluation.mistakes.predicted.tolist() == ["no hand"]
     tuned = caps_keras.train(
-        photos, "tuned", from_model="asl_alphabet", group_pattern=r"p\d", epochs=30, verbose=False
+        photos, "tuned", from_model="asl_alphabet", split="random", epochs=10, verbose=False
     )
     assert caps_keras.predict(tuned.model, [LETTERS["F"], LETTERS["V"]]).label.tolist() == ["F", "V"]
+    (photos / "face").mkdir()
+    (photos / "V" / "p0_face.jpg").rename(photos / "face" / "a.jpg")
+    with pytest.raises(InputError, match="No training image of face shows a hand"):
+        caps_keras.train(photos, "other", "hand_capsnet", split="random", verbose=False)
 
 
 @on_torch

@@ -84,8 +84,7 @@ def partition(
     if method == "random":
         parts = np.full(len(data), "train", "U10")
         for part, fraction in fractions.items():
-            if len(pool := np.flatnonzero((parts == "train") & ~is_seen)) > 1 or not is_seen.any():
-                parts[pool[random_split(data.strata[pool], fraction, seed)[1]]] = part
+            _draw_random_part(data, parts, part, fraction, seed, is_seen)
         _check_parts(parts, fractions, is_seen)
         return _complete_partition(data, parts, [RANDOM_SPLIT_NOTE], is_seen)
     splitter, parts, messages = _create_splitter(data, seed, is_seen), data.parts.astype("U10"), []
@@ -111,26 +110,30 @@ def create_folds(
     seed: int = 0,
     stored: Sequence[Partition] = (),
     is_seen: np.ndarray | None = None,
+    need_test: bool = False,
 ) -> list[Partition]:
     """Partitions whose validation parts together hold each image at most once. See `partition`.
 
     The source's test images are in none, nor is a unit that holds all of a class. `stored` are the first
-    folds, which a resumed run keeps. The others share the remaining images.
+    folds, which a resumed run keeps. The others share the remaining images. With `need_test`, those parts
+    are the test parts, and each fold draws its validation images from its other images.
     """
     checks.validate_choice("split", method, METHODS)
     is_seen, folds = np.zeros(len(data), bool) if is_seen is None else is_seen, list(stored)
     if len(stored) == fold_count:
         return folds
-    assigned = np.full(len(data), -1)
+    assigned, fold_part = np.full(len(data), -1), "test" if need_test else "validation"
     for index, fold in enumerate(stored):
-        assigned[fold.indices("validation")] = index
+        assigned[fold.indices(fold_part)] = index
     if method == "random":
         units = list(np.random.default_rng(seed).permutation(np.flatnonzero(~is_seen))[:, None])
         for fold_units in assign_folds(data.strata, units, fold_count, assigned)[len(stored) :]:
             selector = HoldoutSelector(data.strata, data.labels, np.arange(len(data)))
             parts = np.full(len(data), "train", "U10")
-            parts[[unit[0] for unit in fold_units if selector.add_unit(unit)]] = "validation"
-            _check_parts(parts, ["validation"], is_seen)
+            parts[[unit[0] for unit in fold_units if selector.add_unit(unit)]] = fold_part
+            if need_test:
+                _draw_random_part(data, parts, "validation", VALIDATION_FRACTION, seed, is_seen)
+            _check_parts(parts, ["validation", fold_part], is_seen)
             folds.append(_complete_partition(data, parts, [RANDOM_SPLIT_NOTE], is_seen))
         return folds
     splitter, parts = (
@@ -140,11 +143,15 @@ def create_folds(
     parts[is_seen & (parts != "train")] = LEFT_OUT
     splitter.leave_out_copies(parts)
     for fold_parts in splitter.create_folds(parts, fold_count, assigned)[len(stored) :]:
-        _check_parts(fold_parts, ["validation"], is_seen)
+        if need_test:
+            fold_parts[fold_parts == "test"] = LEFT_OUT
+            fold_parts[fold_parts == "validation"] = "test"
+            splitter.hold_out(fold_parts, "validation", VALIDATION_FRACTION)
+        _check_parts(fold_parts, ["validation", fold_part], is_seen)
         messages = _describe_split(splitter, fold_parts, [])
         if data.groups is not None:
-            groups = format_names(np.unique(data.groups[fold_parts == "validation"]).tolist())
-            messages.append(f"The validation images are those of the groups {groups}.")
+            groups = format_names(np.unique(data.groups[fold_parts == fold_part]).tolist())
+            messages.append(f"The {fold_part} images are those of the groups {groups}.")
         folds.append(_complete_partition(data, fold_parts, messages, is_seen, splitter))
     return folds
 
@@ -153,6 +160,13 @@ def list_divided_groups(groups: np.ndarray, parts: np.ndarray) -> list[str]:
     """The groups that have images in more than one of `PARTS`."""
     part_counts = Counter(group for group, part in set(zip(groups, parts, strict=True)) if part != LEFT_OUT)
     return sorted(group for group, count in part_counts.items() if count > 1)
+
+
+def _draw_random_part(
+    data: ImageData, parts: np.ndarray, part: str, fraction: float, seed: int, is_seen: np.ndarray
+) -> None:
+    if len(pool := np.flatnonzero((parts == "train") & ~is_seen)) > 1 or not is_seen.any():
+        parts[pool[random_split(data.strata[pool], fraction, seed)[1]]] = part
 
 
 def _create_splitter(data: ImageData, seed: int, is_seen: np.ndarray) -> Splitter:
@@ -187,12 +201,12 @@ def _complete_partition(
     is_seen: np.ndarray,
     splitter: Splitter | None = None,
 ) -> Partition:
-    if untrained := _list_absent_classes(data, parts == "train"):
+    if untrained := list_absent_classes(data, parts == "train"):
         raise InputError(f"There is no training image of {untrained}.")
     if is_seen.any():
         messages.append(f"The initial model was trained on {is_seen.sum():,} images, so none is held out.")
     for part in HELD_OUT:
-        if part in parts and (absent := _list_absent_classes(data, parts == part)):
+        if part in parts and (absent := list_absent_classes(data, parts == part)):
             messages.append(f"There is no {part} image of {absent}.")
     counts = ", ".join(f"{(parts == part).sum():,} {part}" for part in (*PARTS, LEFT_OUT) if part in parts)
     method = (f"Split: {counts}.", *messages)
@@ -201,7 +215,7 @@ def _complete_partition(
     return Partition(parts, method, splitter.duplicates, splitter.duplicates.hashes, splitter.units)
 
 
-def _list_absent_classes(data: ImageData, mask: np.ndarray) -> str:
+def list_absent_classes(data: ImageData, mask: np.ndarray) -> str:
     present, covered = (np.nonzero(y)[1] if data.multi_label else y for y in (data.labels, data.labels[mask]))
     return ", ".join(data.class_names[n] for n in np.setdiff1d(present, covered))
 
@@ -224,7 +238,11 @@ def _describe_split(splitter: Splitter, parts: np.ndarray, drawn_parts: list[str
             rule += f", except for {_format_count(cut_count, 'long sequence')} that had to be cut, with a gap"
         messages.append(f"The {' and '.join(drawn_parts)} images are {rule}.")
     if count := (parts == LEFT_OUT).sum():
-        messages.append(f"Left out {_format_count(count, 'image')} too similar to an image of another part.")
+        is_unused = (is_own_test := splitter.data.parts == "test").any() and "test" not in parts[is_own_test]
+        reason = "of the source's own test part, or " * int(is_unused)
+        messages.append(
+            f"Left out {_format_count(count, 'image')} {reason}too similar to an image of another part."
+        )
     is_held = np.isin(parts, HELD_OUT)
     if (shared_count := (is_held & is_shared).sum()) > NEGLIGIBLE_FRACTION * is_held.sum():
         messages.append(

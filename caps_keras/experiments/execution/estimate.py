@@ -14,6 +14,8 @@ from caps_keras.training.runner import RunContext
 SAMPLE_COUNT = 3
 # Scoring an image, as a share of the time that training on it takes.
 SCORING_SHARE = 1 / 3
+# Compiling, calibrating and reporting a run of `compare`, as a multiple of its first step's time.
+RUN_OVERHEAD = 2.5
 
 
 def select_samples(configs: Iterable[RunConfig]) -> list[RunConfig]:
@@ -38,6 +40,17 @@ def estimate_epoch_seconds(config: RunConfig, times: Mapping[RunConfig, StepTime
     ]
     image_count = len(config.split.train) + SCORING_SHARE * len(config.split.held_out)
     return image_count * float(np.interp(config.setup.sizes.multiply_adds, *np.transpose(sorted(points))))
+
+
+def estimate_sequential_seconds(configs: list[RunConfig], context: RunContext) -> float:
+    """For unfinished runs, one after the other. It also sets `context.epoch_seconds`."""
+    times = {config: time_training(config, context) for config in select_samples(configs)}
+    context.epoch_seconds |= {config: estimate_epoch_seconds(config, times) for config in configs}
+    compile_seconds = {config.setup.spec.name: time.first_call for config, time in times.items()}
+    return estimate_feature_seconds(configs) + sum(
+        RUN_OVERHEAD * compile_seconds[x.setup.spec.name] + context.estimate_remaining_work(x)
+        for x in configs
+    )
 
 
 def time_training(config: RunConfig, context: RunContext) -> StepTime:

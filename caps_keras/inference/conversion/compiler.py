@@ -28,9 +28,7 @@ def compile_model(model: keras.Model, has_views: bool) -> bytes:
         actual = np.concatenate([scores for scores, _ in open_form(content).iterate_outputs(inputs)])
         if np.allclose(actual, model(inputs, training=False), 0, TOLERANCE):
             return content
-    except (
-        ZeroDivisionError
-    ):  # a user's layer can fail in Keras, the converter or the runtime, each in its own way
+    except Exception:  # a user's layer can fail in Keras, the converter or the runtime, each in its own way
         pass
     return _pack_form(model, b"")
 

@@ -2,6 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from caps_keras import files
 from caps_keras.datasets.decoding.images import Size
@@ -52,7 +55,16 @@ def _convert_to_onnx(graph: ExportGraph, metadata: dict[str, str]) -> bytes:
 
     signature = [tf.TensorSpec((None, *graph.shape), graph.dtype, "images")]
     function = tf.function(lambda images: graph(images), autograph=False)
-    model, _ = tf2onnx.convert.from_function(function, signature, opset=ONNX_OPSET)
+    model, _ = tf2onnx.convert.from_function(
+        function, signature, opset=ONNX_OPSET, custom_op_handlers={"Erfc": (_replace_erfc, [])}
+    )
     model.graph.output.sort(key=lambda output: graph.output_names.index(output.name))
     onnx.helper.set_model_props(model, metadata)
     return bytes(model.SerializeToString())
+
+
+def _replace_erfc(graph: Any, node: Any, name: str, _: Any) -> None:
+    """By 1 - Erf. GELU uses it, and ONNX lacks it."""
+    one = graph.make_const(f"{name}/one", np.array(1, "float32"))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], graph.make_node("Erf", node.input[:1]).output[0]])

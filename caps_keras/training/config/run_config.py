@@ -42,6 +42,7 @@ class RunConfig:
     callbacks: Sequence[keras.callbacks.Callback] = ()
     # Returns what the model file records as its training images.
     get_lineage: Callable[[], dict[str, str]] | None = None
+    tensorboard: bool = False
 
     def count_remaining_epochs(self) -> int:
         return self.recipe.count_remaining_epochs(self.recipe.trim_history(self.directory.read_history()))
@@ -49,7 +50,7 @@ class RunConfig:
     def create_compiled_batch(self) -> tuple[keras.Model, np.ndarray, np.ndarray]:
         """For timing a step: a new model's trained part, compiled, and the inputs and labels of a batch."""
         model, batch = self.setup.create_model(self.seed), self.split.train[: self.recipe.batch_size]
-        inputs = self.setup.data.images[batch]
+        inputs = (self.setup.data.images if self.setup.landmarks is None else self.setup.landmarks)[batch]
         if model.get_frozen_part() is not None:
             model = model.get_trainable_part()
             inputs = np.ones((len(batch), *model.input_shape[1:]), "float32")
@@ -65,9 +66,9 @@ class RunConfig:
             scores += f", {part} accuracy {row[f'{part}_accuracy']:.1%}"
         return f"{self.label}, epoch {row['epoch']}/{self.recipe.epochs}: {scores}"
 
-    def describe(self) -> str:
+    def describe(self, name: str | None = None) -> str:
         height, width, _ = self.setup.data.image_shape
         return (
-            f"{self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"
+            f"{name or self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"
             + self.setup.describe_missing_hands()
         )

@@ -22,7 +22,7 @@ def update_batch_statistics(model: keras.Model, batches: TrainingBatches, traine
         return
     statistics = [(x.momentum, weight) for x in layers for weight in (x.moving_mean, x.moving_variance)]
     for _, weight in statistics:
-        weight.assign(keras.ops.zeros_like(weight))
+        weight.assign(keras.ops.zeros(weight.shape))
     model.optimizer.iterations.assign(2**30)
     step_count = min(STEP_COUNT, len(batches))
     for _ in range(epoch_count := math.ceil(STEP_COUNT / step_count)):

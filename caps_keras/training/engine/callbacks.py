@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -59,6 +60,10 @@ class EpochCallbacks(keras.callbacks.CallbackList):
         logs = {name.removeprefix("train_").replace("validation", "val"): x for name, x in row.items()}
         self.on_epoch_end(epoch, {name: x for name, x in logs.items() if name != "epoch"})
         return bool(self.model.stop_training)
+
+
+def create_tensorboard_callback(run_directory: Path) -> keras.callbacks.Callback:
+    return keras.callbacks.TensorBoard(str(run_directory / "tensorboard"), write_graph=False)
 
 
 class ProgressCallback(keras.callbacks.Callback):

@@ -17,7 +17,12 @@ from caps_keras.training.config.run_config import RunConfig, Split
 from caps_keras.training.engine.augmentation import augment_on_host, draw_parameters
 from caps_keras.training.engine.batch_statistics import update_batch_statistics
 from caps_keras.training.engine.batches import TrainingBatches
-from caps_keras.training.engine.callbacks import EpochCallbacks, HardTraining, ProgressCallback
+from caps_keras.training.engine.callbacks import (
+    EpochCallbacks,
+    HardTraining,
+    ProgressCallback,
+    create_tensorboard_callback,
+)
 from caps_keras.training.engine.devices import Devices
 from caps_keras.training.engine.inputs import StepInputs
 from caps_keras.training.storage.run_directory import BALANCED_ACCURACY, History
@@ -70,7 +75,14 @@ class Trainer:
             with self.devices.scope():
                 self._copy.set_weights(self._trained_part.get_weights())
         valid_weights, outputs = self._copy.get_weights(), None
-        callbacks = EpochCallbacks(config.callbacks, self._copy, self.recipe.epochs, len(batches))
+        loggers = (
+            [create_tensorboard_callback(directory.path)]
+            if config.tensorboard and self.devices.is_chief
+            else []
+        )
+        callbacks = EpochCallbacks(
+            [*config.callbacks, *loggers], self._copy, self.recipe.epochs, len(batches)
+        )
         for epoch in range(len(history), self.recipe.epochs):
             row = self._fit_epoch(batches, epoch, on_progress, callbacks.begin_epoch(epoch))
             if epoch + 1 == self.recipe.epochs:
@@ -93,8 +105,9 @@ class Trainer:
             directory.save_checkpoint(len(history), self._get_state())
             directory.commit_history(history)
             on_epoch(row)
-        if config.callbacks and self.devices.is_chief:
-            callbacks.on_train_end()  # which may restore earlier weights
+        if self.devices.is_chief:
+            callbacks.on_train_end()
+        if config.callbacks and self.devices.is_chief:  # which may have restored earlier weights
             if self.devices.count == 1:
                 self._update_batch_statistics(batches, len(history))
             self._trained_part.set_weights(self._copy.get_weights())

@@ -1,0 +1,1 @@
+"""`compare`: its variants, its runs and what it measures on them."""
