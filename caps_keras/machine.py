@@ -3,16 +3,22 @@
 import functools
 import os
 import subprocess
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 NVIDIA_SMI_TIMEOUT = 10
 
 
 @functools.cache
-def get_cpu_info() -> dict[str, Any]:
+def request_cpu_info() -> Future[dict[str, Any]]:
+    """Starts the query, which waits for over a second, in the background."""
     import cpuinfo
 
-    return dict(cpuinfo.get_cpu_info())
+    return ThreadPoolExecutor(1).submit(cpuinfo.get_cpu_info)
+
+
+def get_cpu_info() -> dict[str, Any]:
+    return request_cpu_info().result()
 
 
 @functools.cache

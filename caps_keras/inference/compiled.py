@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-import threading
+import queue
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +23,7 @@ from caps_keras.datasets.decoding.preprocessor import Preprocessor
 from caps_keras.datasets.hands.preprocessor import HandPreprocessor
 from caps_keras.inference.calibration import Calibration, read_calibration
 from caps_keras.inference.model_files import TRAINED_DIRECTORY
+from caps_keras.progress import suppress_stderr
 
 SUFFIX = ".litert.zip"
 # Increment whenever the graphs or the members change within a version of the package.
@@ -60,7 +61,10 @@ class CompiledModel:
         self.preprocessor = (HandPreprocessor if self.has_hand_stage else Preprocessor)(**fields)
         self.calibration = calibration and Calibration.from_config(calibration)
         self.graph, self._lineage = archive.read("model.tflite"), archive.read("lineage.json")
-        self._runners, self._pool = threading.local(), ThreadPoolExecutor(lazy.WORKER_COUNT)
+        self._idle_runners, self._pool = queue.SimpleQueue[Any](), ThreadPoolExecutor(lazy.WORKER_COUNT)
+        if self.graph:
+            with suppress_stderr():  # a process's first interpreter announces its delegate
+                self._idle_runners.put(self._create_runner())
 
     @functools.cached_property
     def lineage(self) -> dict[str, str] | None:
@@ -78,13 +82,19 @@ class CompiledModel:
             yield np.hsplit(self.run_graph(batch)["outputs"], [self.num_classes])
 
     def _run_input(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        if not hasattr(self._runners, "run"):
-            from ai_edge_litert.interpreter import Interpreter
+        try:
+            run = self._idle_runners.get_nowait()
+        except queue.Empty:
+            run = self._create_runner()
+        outputs = run(images=np.asarray(x[None], "float32" if self.has_hand_stage else "uint8"))
+        self._idle_runners.put(run)
+        return dict(outputs)
 
-            self._runners.run = Interpreter(model_content=self.graph, num_threads=1).get_signature_runner()
-        return dict(
-            self._runners.run(images=np.asarray(x[None], "float32" if self.has_hand_stage else "uint8"))
-        )
+    def _create_runner(self) -> Any:
+        from ai_edge_litert.interpreter import Interpreter
+
+        (interpreter := Interpreter(model_content=self.graph, num_threads=1)).allocate_tensors()
+        return interpreter.get_signature_runner()
 
 
 def compute_digest(file: Path) -> str:

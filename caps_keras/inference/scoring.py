@@ -16,6 +16,9 @@ from caps_keras.models.interface import Classifier, TrainablePart
 from caps_keras.progress import WorkProgress
 
 
+FEW_BATCHES = 4
+
+
 class Rows(Protocol):
     """Images or features, which need not be in memory."""
 
@@ -37,6 +40,8 @@ def iterate_outputs(
     """The outputs for `read(indices)`, a batch at a time. All batches have one size, so they compile once."""
     batch_count = -(-len(indices) // model.inference_batch_size)
     batch_size = max(MIN_BATCH, -(-len(indices) // batch_count))
+    if batch_count > FEW_BATCHES:  # whose padding costs less than compiling another size
+        batch_size = model.inference_batch_size
     batches = map(read, np.resize(indices, (batch_count, batch_size)))  # which repeats the first indices
     output_model = model.get_function_model("compute_outputs")
     for index, rows in enumerate(predict_batches(output_model, batches, output_model.predict_on_batch)):

@@ -87,8 +87,8 @@ def predict_batches(model: Any, batches: Iterable[Tensor], predict_on_batch: Any
     model.make_predict_function()
     if model.jit_compile and _runs_on(model, "jax", "gpu"):
         yield from model.asynchronous_predictor(batches)
-    elif model.jit_compile and _runs_on(model, "tensorflow", "cpu"):
-        # XLA's loops over cache-sized blocks leave cores idle, which a second batch uses.
+    elif _runs_on(model, "tensorflow", "cpu"):
+        # Small operations, and XLA's loops over cache-sized blocks, leave cores idle for a second batch.
         with ThreadPoolExecutor(2) as pool:
             # One size at a time, since the order in which TensorFlow traces them selects their paths.
             for _, same_size in itertools.groupby(batches, len):

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from caps_keras.datasets.splitting.splits import sample_fraction
 from caps_keras.inference.calibration import Calibration, read_calibration
-from caps_keras.inference.calibration_fit import fit_calibration
+from caps_keras.inference.calibration_fit import MAX_PROTOTYPES, fit_calibration
 from caps_keras.inference.model_files import open_model
 from caps_keras.inference.scoring import Outputs, Rows, compute_outputs, load_features
 from caps_keras.progress import WorkProgress
@@ -23,6 +23,8 @@ from caps_keras.training.storage.run_directory import History
 
 # The most training images, and the most held-out images, that a calibration takes.
 CALIBRATION_SAMPLE_SIZE = 2000
+# A few classes need only enough training images to fill the prototypes.
+SAMPLES_PER_CLASS = 20
 # Only for the estimated time, in multiply-adds. Larger capsule networks are more efficient, so an image's
 # time grows about as the root of its arithmetic.
 ROOT_FACTOR, EPOCH_OVERHEAD = 1e4, 1.5e10
@@ -123,7 +125,8 @@ def execute_run(
                 sample = _sample_rows(data.strata[split.held_out])
                 scores, features = score_rows(split.held_out)
                 validation = Outputs(scores[sample], features[sample]), data.labels[split.held_out[sample]]
-            features = score_rows(split.train[_sample_rows(data.strata[split.train])]).features
+            count = max(MAX_PROTOTYPES, SAMPLES_PER_CLASS * data.num_classes)
+            features = score_rows(split.train[_sample_rows(data.strata[split.train], count)]).features
             model.calibration = fit_calibration(model, features, validation, calibrations).get_config()
     if is_unfinished and config.get_lineage:
         model.lineage = config.get_lineage()
@@ -153,6 +156,6 @@ def _train_model(
     return trainer.model, *trainer.train(config, rows, on_progress, log_epoch)
 
 
-def _sample_rows(strata: np.ndarray) -> np.ndarray:
-    """The indices of a stratified sample of about `CALIBRATION_SAMPLE_SIZE` rows, or of all."""
-    return sample_fraction(strata, min(1, CALIBRATION_SAMPLE_SIZE / len(strata)))
+def _sample_rows(strata: np.ndarray, count: int = CALIBRATION_SAMPLE_SIZE) -> np.ndarray:
+    """The indices of a stratified sample of about `count` rows, within `CALIBRATION_SAMPLE_SIZE`."""
+    return sample_fraction(strata, min(1, min(count, CALIBRATION_SAMPLE_SIZE) / len(strata)))

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import pandas as pd
 
-from caps_keras import spreadsheet, tasks
+from caps_keras import machine, spreadsheet, tasks
 from caps_keras.datasets import Partition
 from caps_keras.datasets.splitting.splitter import label_units
 from caps_keras.inference.predictor import Predictor
@@ -50,6 +50,7 @@ class TrainedRun:
 
 def create_context(distribute: bool, verbose: bool) -> RunContext:
     """Also prints the devices."""
+    machine.request_cpu_info()  # for the run's record
     context = RunContext(create_console(quiet=not verbose), get_all_devices() if distribute else Devices())
     context.console.print(format_device_message(context.devices.count))
     return context
