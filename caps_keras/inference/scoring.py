@@ -15,7 +15,6 @@ from caps_keras.models.input_pipeline import predict_batches
 from caps_keras.models.interface import Classifier, TrainablePart
 from caps_keras.progress import WorkProgress
 
-
 FEW_BATCHES = 4
 
 

@@ -6,17 +6,22 @@ import keras
 from keras import layers, ops
 
 from caps_keras.backend import runtime
-from caps_keras.backend.runtime import Shape, Tensor
+from caps_keras.backend.runtime import Activation, Shape, Tensor
 from caps_keras.ops import dispatch
 from caps_keras.ops.windows import convolve_pointwise, pad_same
 
 
 class _FoldedConvolution(keras.Operation):
-    """`normalization(convolution(x))` in inference mode, on the two layers' own variables."""
+    """`activation(normalization(convolution(x)))` in inference mode, on the layers' own variables."""
 
-    def __init__(self, convolution: layers.Layer, normalization: layers.BatchNormalization) -> None:
+    def __init__(
+        self,
+        convolution: layers.Layer,
+        normalization: layers.BatchNormalization,
+        activation: Activation = lambda x: x,
+    ) -> None:
         super().__init__()
-        self.convolution, self.normalization = convolution, normalization
+        self.convolution, self.normalization, self.activation = convolution, normalization, activation
 
     def compute_output_spec(self, x: keras.KerasTensor) -> keras.KerasTensor:
         shape: Shape = self.convolution.compute_output_shape(x.shape)
@@ -35,14 +40,13 @@ class _FoldedConvolution(keras.Operation):
             )
         )
         if not is_depthwise and (*layer.kernel_size, *layer.strides) == (1, 1, 1, 1):
-            return convolve_pointwise(x, kernel) + bias
+            return convolve_pointwise(x, kernel, lambda y: self.activation(y + bias))
         if dispatch.select_implementation() == "cpu" and (runtime.is_under_xla() or not runtime.has_xla()):
             x = x if layer.padding == "valid" else pad_same(x, layer.kernel_size, layer.strides)
-            return (dispatch.depthwise_conv if is_depthwise else dispatch.conv)(
-                x, kernel, layer.strides
-            ) + bias
+            convolve = dispatch.depthwise_conv if is_depthwise else dispatch.conv
+            return self.activation(convolve(x, kernel, layer.strides) + bias)
         convolve = ops.depthwise_conv if is_depthwise else ops.conv
-        return convolve(x, kernel, layer.strides, layer.padding, "channels_last") + bias
+        return self.activation(convolve(x, kernel, layer.strides, layer.padding, "channels_last") + bias)
 
 
 def _is_foldable(layer: layers.Layer) -> bool:
@@ -58,13 +62,18 @@ def fold_normalizations(network: keras.Model) -> keras.Function:
     def apply_layer(layer: layers.Layer, *args: Any, **kwargs: Any) -> Any:
         if isinstance(layer, layers.BatchNormalization):
             if layer.axis in (-1, 3) and layer.center and (convolution := convolutions.get(id(args[0]))):
-                return _FoldedConvolution(convolution[0], layer)(convolution[1])
+                outputs = _FoldedConvolution(convolution[0], layer)(convolution[1])
+                normalizations[id(outputs)] = convolution[0], layer, convolution[1], outputs
+                return outputs
             return layer(args[0], training=False)
+        if isinstance(layer, layers.ReLU) and (folded := normalizations.get(id(args[0]))):
+            return _FoldedConvolution(folded[0], folded[1], layer.call)(folded[2])
         outputs = layer(*args, **kwargs)
         if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D) and _is_foldable(layer):
             convolutions[id(outputs)] = layer, args[0], outputs
         return outputs
 
     convolutions: dict[int, tuple[Any, ...]] = {}
+    normalizations: dict[int, tuple[Any, ...]] = {}
     clone = keras.models.clone_model(network, clone_function=lambda x: x, call_function=apply_layer)
     return keras.Function(clone.inputs[0], clone.outputs[0])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from keras import ops
 
-from caps_keras.backend.runtime import Tensor
+from caps_keras.backend.runtime import Activation, Tensor
 
 # Inputs with at most this many channels are thin: images rather than feature maps.
 MAX_THIN_CHANNELS = 4
@@ -37,8 +37,9 @@ def unfold_windows(x: Tensor, kernel_size: Sequence[int], strides: Sequence[int]
     return x
 
 
-def convolve_pointwise(x: Tensor, kernel: Tensor) -> Tensor:
+def convolve_pointwise(x: Tensor, kernel: Tensor, activation: Activation = lambda y: y) -> Tensor:
     """One matrix product over the channels of every position. `kernel` ends in the filters' axis."""
     _, height, width, channels = x.shape
     y = ops.matmul(ops.reshape(x, (-1, channels)), ops.reshape(kernel, (channels, -1)))
-    return ops.reshape(y, (-1, height, width, kernel.shape[-1]))
+    # Before the reshape, TensorFlow can fuse the activation and its bias into the product.
+    return ops.reshape(activation(y), (-1, height, width, kernel.shape[-1]))

@@ -78,7 +78,9 @@ def compute_reliability(
     else:
         outcomes, confidences = task.is_correct(labels, scores), scores.max(1)
     confidences = confidences.astype("float64").clip(0, 1)
-    accuracies, means = calibration_curve(outcomes, confidences, pos_label=True, n_bins=BIN_COUNT, strategy="uniform")
+    accuracies, means = calibration_curve(
+        outcomes, confidences, pos_label=True, n_bins=BIN_COUNT, strategy="uniform"
+    )
     bins = np.searchsorted(np.linspace(0, 1, BIN_COUNT + 1)[1:-1], confidences)
     return np.unique(bins, return_counts=True)[1], means, accuracies
 
