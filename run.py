@@ -29,7 +29,7 @@ TEST_VARIABLES = {
     "PYTHONDONTWRITEBYTECODE": "",  # many tests start Python
     "OMP_NUM_THREADS": "1",  # the workers run concurrently, and OpenMP's idle threads spin
     # glibc keeps freed memory, as in the commands, which spares the page faults.
-    "GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x7fffffff",
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x7fffffff",
 }
 
 

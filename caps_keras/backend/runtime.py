@@ -1,6 +1,8 @@
 """What the fast paths need to know about the device, the backend and its compiler."""
 
-from collections.abc import Callable
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -76,6 +78,20 @@ def can_jit_compile(model: keras.Model) -> bool:
 def get_batch_size(x: Tensor) -> int:
     """The batch size to plan for."""
     return x.shape[0] if isinstance(x.shape[0], int) else ASSUMED_BATCH
+
+
+@contextlib.contextmanager
+def hide_retracing_warnings() -> Iterator[None]:
+    """TensorFlow takes the first calls of several models for one function that is traced again and again."""
+
+    def is_relevant(record: logging.LogRecord) -> bool:
+        return "tf.function retracing" not in record.getMessage()
+
+    (logger := logging.getLogger("tensorflow")).addFilter(is_relevant)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_relevant)
 
 
 def call_with_gradient(function: Callable[..., tuple[Tensor, Backward]], *inputs: Tensor) -> Tensor:

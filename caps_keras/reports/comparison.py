@@ -59,7 +59,7 @@ def format_verdict(study: Study, twins: Mapping[str, str]) -> list[str]:
     pairs = [(name, twin) for twin, name in twins.items() if {name, twin} <= set(study.names)]
     return [
         CONCLUSIONS[sign],
-        evidence,
+        f"On the test images, {evidence}",
         f"{chance} The first has {first.weights / second.weights:.2f} times the weights of the second, "
         f"and takes {first.latency_seconds / second.latency_seconds:.2f} times as long on one image.",
         *(compare_selections([a], [b])[1] for a, b in pairs if ({a}, {b}) != (set(capsules), set(other))),

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from rich.console import Console
 
+from caps_keras.backend.runtime import hide_retracing_warnings
 from caps_keras.datasets.splitting.splits import sample_fraction
 from caps_keras.inference.calibration import Calibration, read_calibration
 from caps_keras.inference.calibration_fit import MAX_PROTOTYPES, fit_calibration
@@ -83,7 +84,7 @@ class RunContext:
         """Show one progress bar for the `execute_run` calls inside."""
         total_work = sum(map(self.estimate_remaining_work, configs))
         self.progress = WorkProgress(total_work, self.console, has_estimate=bool(self.epoch_seconds))
-        with self.progress:
+        with self.progress, hide_retracing_warnings():
             yield
 
 
