@@ -28,6 +28,7 @@ TEST_VARIABLES = {
     "KERAS_TORCH_DEVICE": "cpu",
     "PYTHONDONTWRITEBYTECODE": "",  # many tests start Python
     "OMP_NUM_THREADS": "1",  # the workers run concurrently, and OpenMP's idle threads spin
+    "TF_NUM_INTRAOP_THREADS": "1",
     # glibc keeps freed memory, as in the commands, which spares the page faults.
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x7fffffff",
 }

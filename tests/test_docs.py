@@ -1,13 +1,17 @@
 import re
 
 import pytest
-from helpers import ROOT
+from helpers import BACKEND, ROOT
 
-pytestmark = pytest.mark.one_backend
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def get_backend(page):
+    """Only exports need TensorFlow. PyTorch is quicker, since it traces no graphs."""
+    return "tensorflow" if page.name == "export.md" else "torch"
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if get_backend(x) == BACKEND], ids=lambda page: page.name)
 def test_examples_run_and_link_targets_exist(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.one_backend
 # For the notebooks that train, the pattern of the test accuracy in percent or as a fraction. Chance is 0.1.
 ACCURACY_PATTERNS = {"1_quick_start": r"'accuracy': ([\d.]+)", "2_your_own_images": r"Accuracy ([\d.]+%)"}
 MIN_ACCURACY = 0.6
+# These run on PyTorch, which traces no graphs.
+MANY_MODELS = ("6_routing", "7_a_study")
 
 
 def get_outputs(cell, mime_type):
@@ -43,6 +45,8 @@ def test_a_notebook_reproduces_its_committed_outputs(path, tmp_path, monkeypatch
     import nbformat
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # the kernel must import this checkout
+    if path.stem in MANY_MODELS:
+        monkeypatch.setenv("KERAS_BACKEND", "torch")
     shutil.copytree(ROOT / "docs/results", tmp_path / "docs/results")
     directory = shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
     committed, executed = nbformat.read(path, 4), nbformat.read(path, 4)

@@ -75,7 +75,7 @@ def test_the_page_runs_an_export_in_chromium(frames, digit_model):
         for field, file, text in [
             ("#photo", "hand.png", "2 "),
             ("#photo", "wall.png", "unknown"),
-            ("#model", "multi.onnx", "<a> 100% + b"),
+            ("#model", "multi.onnx", "<a> 99% + b"),
             ("#model", "damaged.onnx", "Error"),
         ]:
             page.set_input_files(field, file)

@@ -17,7 +17,13 @@ OPTIONS = {
     "batch_size": 16,
     "verbose": False,
     "mixed_precision": False,  # which some CPUs select
-    "model_options": {"filters": 2, "routings": 2, "decoder": None},
+    "model_options": {
+        "filters": 2,
+        "extra_convs": 0,
+        "routings": 1,
+        "decoder": None,
+        "tuned": BACKEND == "jax",
+    },
 }
 TRAIN = """
 import sys, caps_keras

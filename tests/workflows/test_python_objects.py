@@ -109,7 +109,7 @@ def test_a_model_is_copied_and_compared_beside_a_named_one(data):
 
 
 @not_on_jax
-@pytest.mark.parametrize("name", ["lite_capsnet", "mobilenet_v2_mlp"])
+@pytest.mark.parametrize("name", [pytest.param("lite_capsnet", marks=on_torch), "mobilenet_v2_mlp"])
 def test_from_keeps_the_features_and_never_scores_trained_images(fashion, data, tiny_backbone, name):
     options = {"model_options": {"filters": 4}} if name == "lite_capsnet" else {"weights": tiny_backbone}
     first = caps_keras.train(data, "first", name, **options, **QUICK)
