@@ -22,6 +22,8 @@ from PIL import Image, ImageOps
 from caps_keras.cli.process import prepare_process
 
 FPS = 30
+# Recording five classes takes a user at least this long, during which Keras loads.
+RECORDING_SECONDS = 10
 
 
 def write_video(path, photo, seconds):
@@ -65,6 +67,7 @@ def time_server(model, photos, directory):
                     time_request(
                         f"project/example?name={index}&recording=r{index}", encode_frame(photo, angle)
                     )
+            time.sleep(RECORDING_SECONDS)
             for kind in ("hand", "image"):
                 print(f"Teaching 5 x 30, {kind} model: {time_request(f'project/model?kind={kind}'):.1f} s")
         finally:
@@ -76,14 +79,14 @@ def main(model="asl_alphabet"):
     import caps_keras
     from caps_keras.inference.model_files import list_examples
 
-    files, network = list_examples("sign_digits"), caps_keras.open_model(model)
+    files = list_examples("sign_digits")
     file, photos = files[0], list(map(Image.open, files))
     with tempfile.TemporaryDirectory() as directory:
         time_server(model, photos, directory)
         for seconds in (10, 20):
             write_video(path := Path(directory, "clip.mp4"), photos[0], seconds)
             start = time.perf_counter()
-            caps_keras.predict(network, path)
+            caps_keras.predict(model, path)
             speed, peak = seconds / (time.perf_counter() - start), resource.getrusage(0).ru_maxrss / 2**10
             print(f"{seconds} s of video: {speed:.1f} times real time, peak memory {peak:.0f} MiB")
     command = [sys.executable, "-m", "caps_keras", "predict", model, file]

@@ -106,12 +106,13 @@ def predict(
 
     with process.run_command(context):
         from caps_keras import spreadsheet
+        from caps_keras.inference.inputs import CHUNK_SIZE
         from caps_keras.workflows import prediction
 
         columns, rows = prediction.predict_rows(
             model, paths, top_k, options["pixel_range"], fps, segments, known_threshold, report_unreadable
         )
-        for index, chunk in enumerate(itertools.batched(rows, prediction.CHUNK_SIZE)):
+        for index, chunk in enumerate(itertools.batched(rows, CHUNK_SIZE)):
             sys.stdout.buffer.write(spreadsheet.format_rows([*[columns] * (not index), *chunk]).encode())
             sys.stdout.buffer.flush()
     raise typer.Exit(int(bool(unreadable)))
@@ -165,7 +166,7 @@ def compare(
         from caps_keras.workflows.comparison import runs
 
         directory = out or Path("results", "compare", get_directory_name(source))
-        study = {"vary": parse_grid(vary or []), "folds": folds, "reference": reference}
+        study: dict[str, Any] = {"vary": parse_grid(vary or []), "folds": folds, "reference": reference}
         runs.compare(source, directory, split_names(models or ""), seeds, **parse_options(options) | study)
 
 

@@ -85,7 +85,7 @@ class Predictor:
 
     def _iterate_outputs(self, inputs: lazy.Images) -> Iterator[Sequence[np.ndarray]]:
         if self.is_compiled:
-            return iter(self.model.iterate_outputs(inputs))
+            return CompiledModel.iterate_outputs(self.model, inputs)
         from caps_keras.inference import scoring
 
         return scoring.iterate_outputs(self.model, inputs.__getitem__, np.arange(len(inputs)))

@@ -152,7 +152,7 @@ class Classifier(TrainablePart):
         """The functions from inputs to the last feature map, and from that to the scores."""
         return self.compute_features, self.classify_features
 
-    def compute_maps(self, x: Tensor) -> dict[str, Tensor]:
+    def compute_maps(self: Any, x: Tensor) -> dict[str, Tensor]:
         """`scores`, `grad_cam`, and the `couplings` of `compute_capsule_views` if there are any."""
         views = {name: view for name, view in self.compute_capsule_views(x).items() if name == "couplings"}
         return {"scores": self(x, training=False), "grad_cam": self.compute_grad_cam(x), **views}
