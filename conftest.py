@@ -43,7 +43,9 @@ def _limit_jax_compilation(request, monkeypatch):
 
     for name in ("normal", "uniform", "truncated_normal"):
         monkeypatch.setattr(jax.random, name, disable_jax_optimizer()(getattr(jax.random, name)))
-    is_numerical = request.path.parent.name not in ("workflows", "experiments")
+    is_numerical = (
+        request.path.parent.name in ("ops", "layers", "models") or request.path.name == "test_gpu.py"
+    )
     with contextlib.nullcontext() if is_numerical else disable_jax_optimizer():
         yield
 

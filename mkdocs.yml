@@ -5,28 +5,27 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - index.md
-  - Using it:
+  - Get started:
+      - index.md
       - install.md
+  - How-to guides:
       - commands.md
-      - defaults.md
-      - study.md
       - hands.md
       - camera.md
+      - study.md
+      - export.md
+      - experiments.md
+      - cfc_paper.md
+      - dw_paper.md
+  - Reference:
+      - defaults.md
       - data.md
       - splits.md
-      - export.md
-  - Networks:
       - models.md
       - Small models: small_models.md
       - baselines.md
       - layers.md
       - routing.md
-  - The papers:
-      - experiments.md
-      - cfc_paper.md
-      - dw_paper.md
-  - Reference:
       - api.md
       - speed.md
       - development.md

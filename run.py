@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -25,6 +26,7 @@ TEST_VARIABLES = {
     # The tests' tolerances are those of a CPU's float32. benchmarks/gpu.py checks a GPU.
     "CUDA_VISIBLE_DEVICES": "-1",
     "JAX_PLATFORMS": "cpu",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "KERAS_TORCH_DEVICE": "cpu",
     "PYTHONDONTWRITEBYTECODE": "",  # many tests start Python
     "OMP_NUM_THREADS": "1",  # the workers run concurrently, and OpenMP's idle threads spin
@@ -83,11 +85,12 @@ def run_demo(options: list[str]) -> int:
 def run_tests(options: list[str]) -> int:
     install_project(["test"])
     codes = set()
-    for backend in BACKENDS:
-        print(f"--- {backend} ---", flush=True)
-        command = [PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", *XDIST_OPTIONS, *options]
-        environment = {**os.environ, "KERAS_BACKEND": backend, **TEST_VARIABLES}
-        codes.add(subprocess.call(command, cwd=ROOT, env=environment))
+    with tempfile.TemporaryDirectory() as jax_cache:  # the workers and their subprocesses compile alike
+        for backend in BACKENDS:
+            print(f"--- {backend} ---", flush=True)
+            command = [PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", *XDIST_OPTIONS, *options]
+            variables = {"KERAS_BACKEND": backend, "JAX_COMPILATION_CACHE_DIR": jax_cache, **TEST_VARIABLES}
+            codes.add(subprocess.call(command, cwd=ROOT, env=os.environ | variables))
     return int(codes - {NO_TESTS_SELECTED} != {0})
 
 

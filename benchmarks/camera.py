@@ -68,6 +68,7 @@ def time_server(model, photos, directory):
                         f"project/example?name={index}&recording=r{index}", encode_frame(photo, angle)
                     )
             time.sleep(RECORDING_SECONDS)
+            connection.close()  # as the server does after 5 s. The next request opens another
             for kind in ("hand", "image"):
                 print(f"Teaching 5 x 30, {kind} model: {time_request(f'project/model?kind={kind}'):.1f} s")
         finally:

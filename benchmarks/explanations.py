@@ -30,7 +30,7 @@ def generate_images(count, seed):
             if quarter != target:
                 draw.circle((x, y), 8, color)
             elif label < 2:
-                draw.regular_polygon((x, y, 11), 3 + label, fill=color)
+                draw.regular_polygon((x, y, 11), 3 + int(label), fill=color)
             else:
                 draw.line([x - 9, y - 9, x + 9, y + 9, x, y, x - 9, y + 9, x + 9, y - 9], color, 4)
         images.append(np.asarray(image))

@@ -197,7 +197,7 @@ def explain(
 def export(
     context: typer.Context,
     model: Model,
-    format: Annotated[Literal["litert", "onnx"], Option()] = "litert",
+    format: Annotated[Literal["litert", "mediapipe", "onnx"], Option()] = "litert",
     quantize: Annotated[bool, Option("--quantize", help="LiteRT with 8-bit weights.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", show_default="beside the model")] = None,
     input_size: Annotated[

@@ -13,7 +13,7 @@ from caps_keras.inference.conversion.export import write_export
 from caps_keras.inference.model_files import TRAINED_DIRECTORY, Model, find_model_file, open_model
 from caps_keras.inference.predictor import Predictor
 
-SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
+SUFFIXES = {"litert": ".tflite", "mediapipe": ".tflite", "onnx": ".onnx"}
 MAX_INPUT_SIDE, MAX_ASPECT_RATIO = 8192, 16
 
 
@@ -30,7 +30,7 @@ def export(
     Args:
         model: A model, a `.keras` file or a run directory.
         out: The file to write. By default it is beside the model's.
-        format: `"litert"` or `"onnx"`.
+        format: `"litert"`, `"onnx"`, or `"mediapipe"`: LiteRT with all the outputs in its signature.
         quantize: Store LiteRT's weights in 8 bits.
         input_size: Take images of this side or (height, width), at most 8,192 pixels, and resize them in the
             graph by the model's rule.
@@ -47,7 +47,7 @@ def export(
         `caps_keras.export("run", "model.tflite", quantize=True)`
     """
     checks.validate_choice("format", format, SUFFIXES)
-    if quantize and format != "litert":
+    if quantize and format == "onnx":
         raise InputError("Only LiteRT files can be quantised.")
     if keras.backend.backend() != "tensorflow":
         raise InputError("Exporting needs KERAS_BACKEND=tensorflow. It opens the files of every backend.")
@@ -56,7 +56,7 @@ def export(
             raise InputError("Pass `out`: this model has no file to put the export beside.")
         file = find_model_file(model)
         path = (Path(file.name) if file.parent == TRAINED_DIRECTORY else file).with_suffix(
-            ".int8" * quantize + SUFFIXES[format]
+            ".mediapipe" * (format == "mediapipe") + ".int8" * quantize + SUFFIXES[format]
         )
     elif (path := Path(out).expanduser()).suffix != SUFFIXES[format] or path.is_dir():
         raise InputError(f"`out` must name a file that ends in {SUFFIXES[format]}, not {out}.")
@@ -66,5 +66,5 @@ def export(
             f"`input_size` may have sides of at most {MAX_INPUT_SIDE:,} pixels, in a ratio of at most "
             f"{MAX_ASPECT_RATIO} to 1, not {input_size}."
         )
-    write_export(Predictor(open_model(model), known_threshold), path, quantize, size)
+    write_export(Predictor(open_model(model), known_threshold), path, format, quantize, size)
     return path

@@ -119,6 +119,18 @@ def test_exports_give_what_predict_gives(name, hand_networks):
 
 
 @pytest.mark.one_backend
+def test_mediapipe_gets_all_outputs_in_the_signature():
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(caps_keras.export("asl_alphabet", format="mediapipe")))
+    assert set(interpreter.get_signature_runner().get_output_details()) == {
+        "scores",
+        "probabilities",
+        "is_known",
+    }
+
+
+@pytest.mark.one_backend
 def test_invalid_arguments_are_named_and_write_nothing(tmp_path):
     for options, message in [
         ({"out": tmp_path / "model.keras"}, "ends in .tflite"),

@@ -16,8 +16,10 @@ from caps_keras.inference.predictor import Predictor
 ONNX_OPSET = 17
 
 
-def write_export(predictor: Predictor, path: Path, quantize: bool, input_size: Size | None) -> None:
-    """The suffix of `path` selects the format."""
+def write_export(
+    predictor: Predictor, path: Path, format: str, quantize: bool, input_size: Size | None
+) -> None:
+    """The arguments are those of `caps_keras.export`."""
     if predictor.model.has_hand_stage and input_size:
         raise InputError("A hand model's export takes landmarks, so it does not accept `input_size`.")
     graph, preprocessor = ExportGraph(predictor, input_size), predictor.model.preprocessor
@@ -31,13 +33,17 @@ def write_export(predictor: Predictor, path: Path, quantize: bool, input_size: S
     facts |= {"resize": preprocessor.resize, "pixel_range": preprocessor.pixel_range}
     metadata = {key: json.dumps(x) for key, x in {**facts, "multi_label": predictor.task.multi_label}.items()}
     labels = "".join(" ".join(name.splitlines()) + "\n" for name in class_names)
-    if path.suffix == ".onnx":
+    if format == "onnx":
         content = _convert_to_onnx(graph, metadata)
     else:
         content = litert.convert_function(graph, graph.shape, graph.dtype)
         content = litert.quantize_weights(content) if quantize else content
         content = litert.annotate_graph(
-            content, graph.output_names, metadata, labels.encode(errors="backslashreplace").decode()
+            content,
+            graph.output_names,
+            metadata,
+            labels.encode(errors="backslashreplace").decode(),
+            format == "mediapipe",
         )
     with files.write_atomically(path) as temporary:
         temporary.write_bytes(content)

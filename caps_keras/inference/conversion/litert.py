@@ -44,11 +44,11 @@ def quantize_weights(content: bytes) -> bytes:
 
 
 def annotate_graph(
-    content: bytes, output_names: Sequence[str], entries: dict[str, str], labels: str
+    content: bytes, output_names: Sequence[str], entries: dict[str, str], labels: str, is_full_signature: bool
 ) -> bytes:
     """Order and name the outputs, and add the metadata `entries` and the standard metadata with `labels`.
 
-    The signature keeps only the first output, since programs unpack a signature's outputs by their number.
+    Programs for version 0.3.0 expect a signature of one output, and MediaPipe fails unless it has them all.
     """
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
@@ -57,7 +57,7 @@ def annotate_graph(
     graph, (signature,) = model.subgraphs[0], model.signatureDefs
     outputs = {output.name.decode(): output for output in signature.outputs}
     graph.outputs = [outputs[name].tensorIndex for name in output_names]
-    signature.outputs = [outputs[output_names[0]]]
+    signature.outputs = [outputs[name] for name in output_names[: None if is_full_signature else 1]]
     for index, name in zip(graph.outputs, output_names, strict=True):
         graph.tensors[index].name = name
     buffers = {key: text.encode() for key, text in entries.items()}

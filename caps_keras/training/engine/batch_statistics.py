@@ -18,7 +18,10 @@ def update_batch_statistics(model: keras.Model, batches: TrainingBatches, traine
     layers = [
         x for x in list_sublayers(model) if isinstance(x, keras.layers.BatchNormalization) and x.trainable
     ]
-    if not any(x.momentum ** (trained_step_count / 4) > MAX_STALE_WEIGHT and x.momentum < 1 for x in layers):
+    # A decoder's statistics do not affect the scores.
+    decoder_layers = list_sublayers(model.decoder) if getattr(model, "decoder", None) else []
+    momentums = [x.momentum for x in layers if x not in decoder_layers and x.momentum < 1]
+    if not any(momentum ** (trained_step_count / 4) > MAX_STALE_WEIGHT for momentum in momentums):
         return
     statistics = [(x.momentum, weight) for x in layers for weight in (x.moving_mean, x.moving_variance)]
     for _, weight in statistics:
