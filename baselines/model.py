@@ -8,7 +8,7 @@ import keras
 from baselines.backbones import BACKBONES, Weights, WeightsError, create_extractor
 from baselines.features import get_batch_size
 from baselines.heads import HEADS, CrossEntropyModel, Head
-from caps_keras.models.execution import split_model
+from caps_keras.models.feature_maps import split_model
 from caps_keras.models.interface import Classifier
 
 

@@ -1,6 +1,5 @@
 """How a model's graph is scheduled: whether XLA compiles it, and how many images run at a time."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 import keras
@@ -49,18 +48,6 @@ def _has_stock_convolution(layer: keras.layers.Layer) -> bool:
         return not layer.is_tuned_for(layer.input.shape)
     may_convolve = isinstance(layer, (*_CONVOLUTIONS, BackboneFeatures, keras.Model))
     return may_convolve or not getattr(layer, "tuned", True)
-
-
-def split_model(layer: keras.layers.Layer) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-    """The parts of a functional or sequential model before and after its last feature map.
-
-    For any other layer, or if a connection skips that map, they are the identity and `layer`.
-    """
-    for sublayer in getattr(layer, "layers", [])[::-1]:
-        with contextlib.suppress(AttributeError, ValueError):
-            if len((features := sublayer.input).shape) == 4:
-                return keras.Function(layer.inputs[0], features), keras.Function(features, layer.outputs[0])
-    return lambda x: x, layer
 
 
 class LayerGraph:

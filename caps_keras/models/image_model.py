@@ -1,7 +1,7 @@
 """What a capsule network shares with its softmax counterpart."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -12,7 +12,7 @@ from caps_keras.backend.keras_internals import list_sublayers
 from caps_keras.backend.runtime import Tensor
 from caps_keras.layers import BackboneFeatures
 from caps_keras.layers.scaling import PixelRange, PixelScaling
-from caps_keras.models import execution, inputs
+from caps_keras.models import execution, feature_maps, inputs
 from caps_keras.models.input_pipeline import InputPipelineMixin
 from caps_keras.models.interface import ATTRIBUTES, RECORDS, Classifier
 
@@ -57,13 +57,19 @@ class ImageModel(Classifier, InputPipelineMixin, keras.Model):
     def classify_features(self, features: Tensor) -> Tensor:
         return self._untracked.graph.evaluate(features, self._find_feature_index(), -1, False)
 
-    def split_at_feature_map(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-        """A user's model is one layer of the graph, and is split inside, or else before it."""
-        graph = self._untracked.graph
-        if graph.tensors[self._find_feature_index()].ndim == 4:
-            return super().split_at_feature_map()
-        index = max(n for n, tensor in enumerate(graph.tensors) if tensor.ndim == 4)
-        before, after = execution.split_model(graph.layers[index])
+    def split_at_feature_map(self) -> feature_maps.Split:
+        """A backbone and a user's model are each one layer of the graph, and are split inside."""
+        graph, index = self._untracked.graph, self._find_feature_index()
+        if (backbone := self.get_backbone()) is not None:
+            index, (inner, after) = graph.layers.index(backbone), feature_maps.split_model(backbone.network)
+            before = lambda x: inner(backbone.preprocessing(x))  # noqa: E731
+        elif graph.tensors[index].ndim != 4:
+            index = max(n for n, tensor in enumerate(graph.tensors) if tensor.ndim == 4)
+            before, after = feature_maps.split_model(graph.layers[index])
+        else:
+            finer = feature_maps.list_finer_activations(graph.layers, graph.tensors[1:], graph.tensors[index])
+            index = finer[0] if finer else index - 1
+            before, after = lambda x: graph.evaluate(x, index, index + 1, False), lambda x: x
         return (
             lambda x: before(self._evaluate_graph(x, index, False)),
             lambda features: graph.evaluate(after(features), index + 1, -1, False),

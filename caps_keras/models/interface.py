@@ -11,6 +11,7 @@ from keras import ops
 from caps_keras import tasks
 from caps_keras.backend.runtime import Tensor
 from caps_keras.datasets.decoding.preprocessor import Preprocessor
+from caps_keras.models.feature_maps import Split
 from caps_keras.models.input_pipeline import InputPipelineMixin
 
 ATTRIBUTES = ("image_shape", "class_names", "resize", "multi_label", "pixel_range", "legacy_decoding")
@@ -148,9 +149,9 @@ class Classifier(TrainablePart):
         """
         return {}
 
-    def split_at_feature_map(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-        """The functions from inputs to the last feature map, and from that to the scores."""
-        return self.compute_features, self.classify_features
+    def split_at_feature_map(self) -> Split:
+        """The functions from inputs to Grad-CAM's feature map, and from that to the scores."""
+        raise NotImplementedError
 
     def compute_maps(self: Any, x: Tensor) -> dict[str, Tensor]:
         """`scores`, `grad_cam`, and the `couplings` of `compute_capsule_views` if there are any."""
@@ -164,13 +165,13 @@ class Classifier(TrainablePart):
         """
         compute_map, classify_map = self.split_at_feature_map()
 
-        def compute_log_odds(features: Tensor) -> Tensor:
-            """Against the other classes, which leaves a gradient where the best score rounds to 1."""
+        def compute_log_score(features: Tensor) -> Tensor:
             logs = ops.log(ops.cast(classify_map(features), "float32") + 1e-30)
-            is_best = ops.one_hot(ops.argmax(logs, axis=1), self.num_classes)
-            return ops.sum(logs * (is_best - 1 / self.num_classes))
+            # For a softmax this is the centred logit, which has a gradient where the score rounds to 1.
+            baseline = ops.mean(logs, axis=1) if self.score_activation == "softmax" else 0
+            return ops.sum(ops.max(logs, axis=1) - baseline)
 
-        gradients = ops.grad(compute_log_odds)(features := compute_map(x))
+        gradients = ops.grad(compute_log_score)(features := compute_map(x))
         # Bones share no channels, so their gradients are not averaged.
         weights = ops.mean(gradients, axis=(1, 2), keepdims=True) if len(features.shape) == 4 else gradients
         return ops.relu(ops.sum(ops.cast(weights * features, "float32"), axis=-1))
