@@ -15,7 +15,8 @@ from caps_keras.inference.inputs import InputList, Inputs
 from caps_keras.inference.model_files import Model, open_model
 from caps_keras.inference.predictor import Predictor
 
-BATCH_SIZE = 16
+# On a small model, most of a batch's time does not depend on its size.
+BATCH_SIZE = 64
 
 
 def explain(model: Model, images: Inputs, out: str | os.PathLike[str] | None = None) -> list[Explanation]:
