@@ -60,6 +60,8 @@ class ImageModel(Classifier, InputPipelineMixin, keras.Model):
     def split_at_feature_map(self) -> feature_maps.Split:
         """A backbone and a user's model are each one layer of the graph, and are split inside."""
         graph, index = self._untracked.graph, self._find_feature_index()
+        before: Callable[[Tensor], Tensor]
+        after: Callable[[Tensor], Tensor]
         if (backbone := self.get_backbone()) is not None:
             index, (inner, after) = graph.layers.index(backbone), feature_maps.split_model(backbone.network)
             before = lambda x: inner(backbone.preprocessing(x))  # noqa: E731
