@@ -1,7 +1,7 @@
 """What a capsule network shares with its softmax counterpart."""
 
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
