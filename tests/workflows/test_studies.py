@@ -33,6 +33,8 @@ def test_each_model_varies_in_the_options_that_it_has():
         "long": ("lite_capsnet", 9, {"filters": 2}),
         "other": ("capsnet", 1, {}),
     }
+    (variant, _) = list_variants({"a b/c": "capsnet"}, {"routings": [1, 2]}, TrainOptions(), None)
+    assert variant.directory_name == "a%20b%2Fc,routings=1"
     expected = {"augmentation": ["none", "mild"], "decoder": [None, "dense"], "batch_size": [(1, 2), 3]}
     assert parse_grid(["augmentation=none,mild", "decoder=none, dense", "batch-size=(1,2),3"]) == expected
 

@@ -30,7 +30,8 @@ class Variant(NamedTuple):
 
     @property
     def directory_name(self) -> str:
-        name = quote(self.name, safe=" =").replace(" ", ",")
+        values = quote(self.name.removeprefix(self.base_name), safe=" =").replace(" ", ",")
+        name = quote(self.base_name, safe="") + values
         return name if len(name) <= MAX_DIRECTORY_NAME else f"{name[:100]}-{cache.compute_fingerprint(name)}"
 
 
