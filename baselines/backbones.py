@@ -1,4 +1,4 @@
-"""The backbones of `keras.applications`, as frozen maps from raw pixels to pooled features."""
+"""The pretrained backbones, as frozen maps from raw pixels to pooled features."""
 
 import os
 import warnings
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import applications
 
-from baselines import depthwise, hub
+from baselines import depthwise, efficientnet, hub
 from baselines.preprocessing import Preprocessing
 from caps_keras.backend import runtime
 from caps_keras.errors import InputError
@@ -39,6 +39,9 @@ BACKBONES = {
     "mobilenet_v2": Backbone(applications.MobileNetV2, load_from_hub=hub.load_mobilenet_v2),
     "densenet201": Backbone(applications.DenseNet201, mean=hub.IMAGENET_MEAN, std=hub.IMAGENET_STD),
     "nasnet_mobile": Backbone(applications.NASNetMobile),
+    "efficientnet_b0": Backbone(
+        efficientnet.build_network, 224, hub.IMAGENET_MEAN, hub.IMAGENET_STD, hub.load_efficientnet_b0
+    ),
 }
 
 

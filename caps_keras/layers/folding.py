@@ -20,6 +20,7 @@ class _FoldedConvolution(keras.Operation):
         normalization: layers.BatchNormalization,
         activation: Activation = lambda x: x,
     ) -> None:
+        """`activation` must be elementwise, or act on the channels alone."""
         super().__init__()
         self.convolution, self.normalization, self.activation = convolution, normalization, activation
 
@@ -66,7 +67,7 @@ def fold_normalizations(network: keras.Model) -> keras.Function:
                 normalizations[id(outputs)] = convolution[0], layer, convolution[1], outputs
                 return outputs
             return layer(args[0], training=False)
-        if isinstance(layer, layers.ReLU) and (folded := normalizations.get(id(args[0]))):
+        if isinstance(layer, layers.ReLU | layers.Activation) and (folded := normalizations.get(id(args[0]))):
             return _FoldedConvolution(folded[0], folded[1], layer.call)(folded[2])
         outputs = layer(*args, **kwargs)
         if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D) and _is_foldable(layer):

@@ -9,15 +9,16 @@ from caps_keras.layers.folding import fold_normalizations
 
 
 @pytest.mark.one_backend
-def test_the_hub_s_weights_give_timm_s_features():
+# Keras and timm pad the image for MobileNetV2 with slightly different greys.
+@pytest.mark.parametrize(("name", "tolerance"), [("mobilenet_v2", 0.03), ("efficientnet_b0", 1e-3)])
+def test_the_hub_s_weights_give_timm_s_features(name, tolerance):
     """The file has timm's pooled features of these two crops, from `scripts/record_timm_features.py`."""
     from sklearn.datasets import load_sample_image
 
     images = np.stack([load_sample_image(name)[100:324, 200:424] for name in ("china.jpg", "flower.jpg")])
-    actual = baselines.create_extractor("mobilenet_v2", (224, 224, 3), "imagenet").predict_on_batch(images)
-    expected = np.load(ROOT / "tests/baselines/timm_mobilenet_v2.npy")
-    # The two pad the image itself with slightly different greys.
-    assert (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() < 0.03
+    actual = baselines.create_extractor(name, (224, 224, 3), "imagenet").predict_on_batch(images)
+    expected = np.load(ROOT / f"tests/baselines/timm_{name}.npy")
+    assert (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() < tolerance
 
 
 @pytest.mark.parametrize(
