@@ -70,7 +70,7 @@ def fashion():
 
 @pytest.fixture
 def tiny_backbone(tmp_path, monkeypatch):
-    """Replaces MobileNetV2 with a small network, and returns the directory with its weights."""
+    """Replaces the default backbones with a small network, and returns the directory with its weights."""
 
     def build(input_shape, weights, pooling="avg", **_):
         last = keras.layers.Flatten() if pooling else keras.layers.AveragePooling2D(7)
@@ -81,8 +81,9 @@ def tiny_backbone(tmp_path, monkeypatch):
         return model if pooling else keras.Model(model.inputs[0], model.outputs[0])
 
     (directory := tmp_path / "weights").mkdir()
-    monkeypatch.setitem(baselines.BACKBONES, "mobilenet_v2", baselines.backbones.Backbone(build, size=16))
-    build((16, 16, 3), None).save_weights(directory / "mobilenet_v2.weights.h5")
+    for name in ("mobilenet_v2", "efficientnet_b0"):
+        monkeypatch.setitem(baselines.BACKBONES, name, baselines.backbones.Backbone(build, size=16))
+        build((16, 16, 3), None).save_weights(directory / f"{name}.weights.h5")
     yield directory
     spec._count_backbone_sizes.cache_clear()
 

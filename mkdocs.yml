@@ -9,24 +9,18 @@ nav:
       - index.md
       - install.md
   - How-to guides:
-      - commands.md
-      - hands.md
-      - camera.md
+      - images.md
+      - signs.md
       - study.md
-      - export.md
-      - experiments.md
-      - cfc_paper.md
-      - dw_paper.md
+      - deployment.md
+      - papers.md
   - Reference:
-      - defaults.md
       - data.md
       - splits.md
       - models.md
-      - Small models: small_models.md
-      - baselines.md
       - layers.md
-      - routing.md
       - api.md
+      - results.md
       - speed.md
       - development.md
 not_in_nav: /results/

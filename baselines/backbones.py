@@ -84,7 +84,8 @@ def _load_network(backbone: str, weights: Weights | None, options: dict[str, Any
         reason = str(error).strip().partition("\n")[0][:200]
         raise WeightsError(
             f"Could not load the weights of {backbone} from {source}: {reason}\n"
-            "Pass its weights without the top, as a .weights.h5 file, with `weights`. "
+            "Pass its weights without the top, as a .weights.h5 file, with `weights`. For another backbone's "
+            "weights, set the model option backbone too. "
             '`model="lite_capsnet"` trains from scratch, and needs no download.'
         ) from error
 

@@ -93,8 +93,9 @@ def create_baseline(
     """Build `<backbone>_<head>`: a frozen backbone under a head that is trained.
 
     Args:
-        name: Such as `"mobilenet_v2_mlp"`. The backbones are `inception_v3`, `mobilenet_v1`, `mobilenet_v2`,
-            `densenet201` and `nasnet_mobile`, and the heads `mlp` and `lstm`.
+        name: Such as `"mobilenet_v2_mlp"`. The backbones are `efficientnet_b0`, `inception_v3`,
+            `mobilenet_v1`, `mobilenet_v2`, `densenet201` and `nasnet_mobile`. The heads are `mlp` and
+            `lstm`.
         input_shape: The images' (height, width, 1 or 3).
         num_classes: The number of scores.
         weights: `"imagenet"`, which is downloaded; a weights file of the backbone without its top; or a

@@ -2,7 +2,7 @@
 
     python scripts/train_asl_alphabet.py DIRECTORY
 
-docs/hands.md says what DIRECTORY holds. A first model, without four of the signers, gives the calibration.
+docs/signs.md says what DIRECTORY holds. A first model, without four of the signers, gives the calibration.
 """
 
 import sys

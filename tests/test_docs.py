@@ -8,7 +8,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def get_backend(page):
     """Only exports need TensorFlow. PyTorch is quicker, since it traces no graphs."""
-    return "tensorflow" if page.name == "export.md" else "torch"
+    return "tensorflow" if page.name == "deployment.md" else "torch"
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if get_backend(x) == BACKEND], ids=lambda page: page.name)

@@ -13,7 +13,8 @@ from caps_keras import files
 from caps_keras.experiments.catalogue import EXPERIMENTS
 from caps_keras.experiments.execution.runner import run_experiment
 from caps_keras.experiments.plan import Request, Scale
-from caps_keras.training.storage.migrations import FORMAT_VERSION
+from caps_keras.models import get_spec
+from caps_keras.training.storage.migrations import FORMAT_VERSION, migrate_spec
 from caps_keras.training.storage.output_directory import lock_output_directory
 
 STORED = ROOT / "tests" / "stored"
@@ -138,3 +139,11 @@ def test_em_routing_scores_the_same_also_when_saved_again(tmp_path):
     model.save(tmp_path / "again.keras")
     for loaded in (model, keras.saving.load_model(tmp_path / "again.keras")):
         assert_close(loaded.predict_on_batch(arrays["inputs"]), arrays["scores"])
+
+
+@pytest.mark.one_backend
+def test_a_released_run_keeps_its_default_backbone(tiny_backbone):
+    for version, expected in [(2, "mobilenet_v2"), (3, "efficientnet_b0")]:
+        spec = migrate_spec(get_spec("backbone_softmax"), version)
+        model = spec.create_model((28, 28, 1), 2, weights=tiny_backbone)
+        assert spec.get_backbone_name({}) == model.get_backbone().backbone == expected

@@ -96,7 +96,7 @@ class ModelSpec:
         return None
 
     def get_backbone_name(self, options: Mapping[str, Any]) -> str | None:
-        return self.backbone and options.get("backbone", self.backbone)
+        return self.backbone and self.complete_options(options).get("backbone", self.backbone)
 
     def count_sizes(self, input_shape: Sequence[int], num_classes: int, **options: Any) -> cost.Sizes:
         """Found without allocating or downloading weights."""

@@ -74,10 +74,10 @@ def test_missing_weights_name_the_model_that_needs_none(tmp_path):
     ("model", "image_count", "class_count", "expected"),
     [
         ("backbone_capsnet", 100, 2, (20, 0.0003)),
-        ("backbone_capsnet", 2000, 10, (6, 0.0006)),
-        ("backbone_capsnet", 2000, 20, (8, 0.0006)),
-        ("backbone_capsnet", 8000, 100, (12, 0.001)),
-        ("backbone_capsnet", 40_000, 100, (6, 0.001)),
+        ("backbone_capsnet", 2000, 10, (4, 0.0006)),
+        ("backbone_capsnet", 2000, 20, (5, 0.0006)),
+        ("backbone_capsnet", 8000, 100, (8, 0.001)),
+        ("backbone_capsnet", 40_000, 100, (4, 0.001)),
         ("lite_capsnet", 8000, 100, (10, 0.015)),
     ],
 )

@@ -1,4 +1,4 @@
-"""The six public sets of ASL letters, read from one directory. `docs/hands.md` says where each is."""
+"""The six public sets of ASL letters, read from one directory. `docs/signs.md` says where each is."""
 
 import dataclasses
 import functools
@@ -76,7 +76,7 @@ def load_signs(directory: Path, names: tuple[str, ...] = (*TABLES, *PHOTOS), ver
     for name in names:
         path = directory.expanduser().absolute() / (TABLES.get(name) or PHOTOS[name][0])
         if not path.exists():
-            raise InputError(f"There is no {path}. docs/hands.md says how to lay out the sets for `data`.")
+            raise InputError(f"There is no {path}. docs/signs.md says how to lay out the sets for `data`.")
         rows, landmarks = (
             _read_table(path) if name in TABLES else _read_photos(path, PHOTOS[name][1], verbose)
         )

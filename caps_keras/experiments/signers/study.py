@@ -137,14 +137,16 @@ def _list_runs(signs: Signs, model: str, seeds: range, request: Request, out: Pa
 def _create_pixel_setup(
     signs: Signs, model: str, image_count: int, request: Request
 ) -> tuple[ModelSetup, Recipe]:
-    """`backbone_capsnet` by the recipe of `train`, or a Mini network as the DW experiment narrows it."""
+    """`backbone_capsnet` on MobileNetV2 by the recipe of `train`, or a narrowed Mini network."""
     spec, options = get_spec(model), TrainOptions(mirror=True, augmentation="strong")
     recipe = create_recipe(spec, options, image_count, len(sets.STATIC_LETTERS), spec.size)
     if spec.backbone:
         recipe = dataclasses.replace(
             recipe, epochs=recipe.epochs if request.scale is Scale.PAPER else BACKBONE_EPOCHS
         )
-        return ModelSetup(spec, signs.to_data(spec.size), weights=request.weights), recipe
+        return ModelSetup(
+            spec, signs.to_data(spec.size), {"backbone": "mobilenet_v2"}, request.weights
+        ), recipe
     recipe = dataclasses.replace(recipe, muon=True, learning_rate=0.01, weight_decay=0.01)
     return ModelSetup(spec, signs.to_data(spec.size), MINI_OPTIONS), recipe
 

@@ -10,16 +10,16 @@ from caps_keras.models.registry import register_model
 from caps_keras.models.spec import ModelSpec, TrainingDefaults
 from caps_keras.models.zoo.heads import CFC_OPTIONS, HEAD_OPTIONS, attach_head
 
-BACKBONE = "mobilenet_v2"
+BACKBONE = "efficientnet_b0"
 # Images below `MIN_SIZE` are enlarged: the backbones shrink them 32 times.
 SIZE, MIN_SIZE = 160, 96
 # On a few hundred images, a higher rate overwrites the pretrained features. On thousands, it improves them.
 TRAINING = TrainingDefaults(
     0.0003,
     small_data_augmentation="strong",
-    image_budget=8_000,
-    epoch_range=(6, 20),
-    epochs_per_class=0.4,
+    image_budget=4_500,
+    epoch_range=(4, 20),
+    epochs_per_class=0.24,
     max_learning_rate=0.001,
 )
 
@@ -50,6 +50,6 @@ register_model(
         SIZE,
         backbone=BACKBONE,
         training=TRAINING,
-        cfc_options=CFC_OPTIONS | {"enlarged_size": MIN_SIZE},
+        cfc_options=CFC_OPTIONS | {"enlarged_size": MIN_SIZE, "backbone": "mobilenet_v2"},
     )
 )

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 # Version 1 stretched images, read no videos, split frames by file name, hashed a backbone's weights for 224
 # pixels, and had other default models. Version 2 trained the ASL experiments for fixed numbers of epochs,
 # and decoded images as version 1 did whenever it stretched them.
-# Both had the first revision of EM routing, and wider pixel ranges.
+# Both had the first revision of EM routing, wider pixel ranges, and MobileNetV2 as the default backbone.
 DATA_VERSION = 3
 # Format 1 may lack any of these keys.
 _RECIPE_1 = {
@@ -73,6 +73,11 @@ def migrate_spec(spec: "ModelSpec", data_version: int) -> "ModelSpec":
     """`spec` with the defaults that work of `data_version` began with."""
     if data_version < 3 and "routing" in spec.list_options():
         spec = dataclasses.replace(spec, build=_keep_first_routing_revision(spec.build))
+    if data_version < 3 and "backbone" in spec.list_options():
+        training = spec.training._replace(image_budget=8_000, epoch_range=(6, 20), epochs_per_class=0.4)
+        spec = dataclasses.replace(
+            spec, options={**spec.options, "backbone": "mobilenet_v2"}, training=training
+        )
     if data_version > 1:
         return spec
     options = {**spec.options, **spec.cfc_options, **({"weights": "keras"} if spec.backbone else {})}
