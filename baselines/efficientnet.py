@@ -1,6 +1,7 @@
 """EfficientNet-B0 (Tan and Le 2019) for timm's weights.
 
-Keras's own pads its strided convolutions differently. The layers have the names of timm's modules.
+Keras's own pads its strided convolutions differently. The layers have timm's names, with hyphens
+for the dots, which PyTorch does not allow.
 """
 
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ def build_network(
     x = _convolve(images := keras.Input(input_shape), "conv_stem", "bn1", 32, 3, 2)
     for stage, (count, size, stride, filters) in enumerate(STAGES):
         for block in range(count):
-            y = _apply_block(x, f"blocks.{stage}.{block}", stage > 0, size, 1 if block else stride, filters)
+            y = _apply_block(x, f"blocks-{stage}-{block}", stage > 0, size, 1 if block else stride, filters)
             x = layers.Add()([x, y]) if block else y
     x = _convolve(x, "conv_head", "bn2", 1280)
     model = keras.Model(images, layers.GlobalAveragePooling2D()(x) if pooling else x, name="efficientnet_b0")
@@ -44,13 +45,13 @@ def _apply_block(x: Tensor, name: str, expands: bool, size: int, stride: int, fi
     """An inverted bottleneck with squeeze-and-excitation."""
     channels = x.shape[-1]
     if expands:
-        x = _convolve(x, f"{name}.conv_pw", f"{name}.bn1", EXPANSION * channels)
-    x = _convolve(x, f"{name}.conv_dw", f"{name}.bn{1 + expands}", None, size, stride)
+        x = _convolve(x, f"{name}-conv_pw", f"{name}-bn1", EXPANSION * channels)
+    x = _convolve(x, f"{name}-conv_dw", f"{name}-bn{1 + expands}", None, size, stride)
     gates = layers.GlobalAveragePooling2D(keepdims=True)(x)
-    gates = layers.Dense(channels // SQUEEZE_RATIO, "silu", name=f"{name}.se.conv_reduce")(gates)
-    x = layers.Multiply()([x, layers.Dense(x.shape[-1], "sigmoid", name=f"{name}.se.conv_expand")(gates)])
+    gates = layers.Dense(channels // SQUEEZE_RATIO, "silu", name=f"{name}-se-conv_reduce")(gates)
+    x = layers.Multiply()([x, layers.Dense(x.shape[-1], "sigmoid", name=f"{name}-se-conv_expand")(gates)])
     projection = "conv_pwl" if expands else "conv_pw"
-    return _convolve(x, f"{name}.{projection}", f"{name}.bn{2 + expands}", filters, is_linear=True)
+    return _convolve(x, f"{name}-{projection}", f"{name}-bn{2 + expands}", filters, is_linear=True)
 
 
 def _convolve(

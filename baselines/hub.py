@@ -18,7 +18,9 @@ def load_efficientnet_b0(model: keras.Model) -> None:
     """Fill `model`, whose layers have timm's names."""
     tensors = _download_tensors(*EFFICIENTNET_B0)
     for layer in (layer for layer in model.layers if layer.weights):
-        first, *others = (tensors[f"{layer.name}.{part}"] for part in PARTS[: len(layer.weights)])
+        first, *others = (
+            tensors[f"{layer.name.replace('-', '.')}.{part}"] for part in PARTS[: len(layer.weights)]
+        )
         first = first.transpose(2, 3, 1, 0) if first.ndim == 4 else first
         layer.set_weights([first.reshape(layer.weights[0].shape), *others])
 

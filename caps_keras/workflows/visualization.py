@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from caps_keras import tasks
+from caps_keras.backend.runtime import hide_retracing_warnings
 from caps_keras.datasets.decoding import lazy
 from caps_keras.datasets.sources import Source
 from caps_keras.errors import InputError
@@ -48,6 +49,7 @@ def look_inside(model: Model, source: Source, **options: Any) -> Inside:
     return compute_inside(network, data.images, data.labels, tasks.create_task(data), caption)
 
 
+@hide_retracing_warnings()
 def compute_inside(
     model: Any, images: lazy.Images, labels: np.ndarray, task: tasks.Task, caption: str = ""
 ) -> Inside:

@@ -21,6 +21,11 @@ def test_the_hub_s_weights_give_timm_s_features(name, tolerance):
     assert (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() < tolerance
 
 
+def test_the_default_backbone_builds_on_each_backend():
+    network = baselines.backbones.load_backbone("efficientnet_b0", None, 32, pooling=None)
+    assert network.output_shape == (None, 1, 1, 1280) and network.count_params() == 4_049_564
+
+
 @pytest.mark.parametrize(
     "convolution",
     [
