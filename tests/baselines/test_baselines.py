@@ -20,7 +20,7 @@ MODULES = {
 }
 
 
-@pytest.mark.parametrize("name", baselines.BACKBONES)
+@pytest.mark.parametrize("name", MODULES)
 def test_preprocessing_is_that_of_keras_applications(name):
     _, size, mean, std, _ = baselines.BACKBONES[name]
     images = draw_pixels(2, size, size, 3)
@@ -30,7 +30,7 @@ def test_preprocessing_is_that_of_keras_applications(name):
 
 
 @pytest.mark.one_backend
-@pytest.mark.parametrize("name", baselines.BACKBONES)
+@pytest.mark.parametrize("name", MODULES)
 def test_the_input_size_is_that_of_keras_applications(name):
     build, size, *_ = baselines.BACKBONES[name]
     stock = cost.build_without_weights(lambda: build(weights=None))
