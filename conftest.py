@@ -81,9 +81,10 @@ def tiny_backbone(tmp_path, monkeypatch):
         return model if pooling else keras.Model(model.inputs[0], model.outputs[0])
 
     (directory := tmp_path / "weights").mkdir()
+    network = build((16, 16, 3), None)
     for name in ("mobilenet_v2", "efficientnet_b0"):
         monkeypatch.setitem(baselines.BACKBONES, name, baselines.backbones.Backbone(build, size=16))
-        build((16, 16, 3), None).save_weights(directory / f"{name}.weights.h5")
+        network.save_weights(directory / f"{name}.weights.h5")
     yield directory
     spec._count_backbone_sizes.cache_clear()
 

@@ -21,8 +21,7 @@ def load_efficientnet_b0(model: keras.Model) -> None:
         first, *others = (
             tensors[f"{layer.name.replace('-', '.')}.{part}"] for part in PARTS[: len(layer.weights)]
         )
-        first = first.transpose(2, 3, 1, 0) if first.ndim == 4 else first
-        layer.set_weights([first.reshape(layer.weights[0].shape), *others])
+        layer.set_weights([_convert_kernel(first, layer) if first.ndim == 4 else first, *others])
 
 
 def load_mobilenet_v2(model: keras.Model) -> None:
@@ -35,8 +34,7 @@ def load_mobilenet_v2(model: keras.Model) -> None:
     tensors["conv_stem.weight"] = stem * gains[:, None, None]
     pairs = itertools.batched((layer for layer in model.layers if layer.weights), 2)
     for (convolution, norm), (name, norm_name) in zip(pairs, _list_modules(), strict=True):
-        axes = (2, 3, 0, 1) if isinstance(convolution, keras.layers.DepthwiseConv2D) else (2, 3, 1, 0)
-        convolution.set_weights([tensors[f"{name}.weight"].transpose(axes)])
+        convolution.set_weights([_convert_kernel(tensors[f"{name}.weight"], convolution)])
         gamma, beta, mean, variance = (tensors[f"{norm_name}.{part}"] for part in PARTS)
         gamma = gamma * np.sqrt((variance + norm.epsilon) / (variance + TORCH_EPSILON))
         norm.set_weights([gamma, beta, mean, variance])
@@ -47,6 +45,11 @@ def _download_tensors(repository: str, revision: str) -> dict[str, np.ndarray]:
     from safetensors.numpy import load_file
 
     return dict(load_file(hf_hub_download(repository, "model.safetensors", revision=revision)))
+
+
+def _convert_kernel(kernel: np.ndarray, layer: keras.layers.Layer) -> np.ndarray:
+    """PyTorch's (filters, channels, height, width) for `layer`: a plain, depthwise or dense one."""
+    return kernel.transpose(2, 3, 1, 0).reshape(layer.weights[0].shape)
 
 
 def _list_modules() -> list[tuple[str, str]]:

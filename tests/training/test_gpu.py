@@ -43,7 +43,6 @@ def create_tiny_model():
 def test_a_training_step_matches_the_reference(name, force_implementation, tiny_backbone):
     shape = (64, 64, 3) if name.endswith("max") else (24, 24, 3)
     options = {"capsule_dim": 2, "routings": 2} | ({} if name == "cfc_capsnet" else {"decoder": None})
-    keras.utils.set_random_seed(0)  # again, so that the weights do not depend on what a fixture has drawn
     model, results = create_narrow_model(name, shape, 3, **options), []
     initial = model.get_weights()
     for implementation in ("gpu", "reference"):
