@@ -260,6 +260,13 @@ class TestOnTheOfficialSplit:
         report = run_experiment(EXPERIMENTS["backbone_asl"], request, tmp_path / "out").read_text()
         assert "Capsules changed the accuracy by" in report and "| softmax" in report
 
+    def test_one_head_is_averaged_over_seeds(self, tmp_path):
+        request = Request("sample", Scale.SMOKE, models=("lite_softmax",), epochs=1, repeats=2)
+        report = run_experiment(EXPERIMENTS["lite_mnist"], request, tmp_path / "out").read_text()
+        results = read_results(tmp_path / "out")
+        assert results["head"].tolist() == ["softmax"] * 2 and results.loss.nunique() == 2
+        assert "Only the head `softmax`" in report and f"{results.test_accuracy.mean():.2%} ±" in report
+
     def test_routings_are_compared_on_images_with_two_labels(self, tmp_path, fashion):
         x, y = fashion.images[::200], np.eye(10)[fashion.labels[::200]]
         x, y = np.maximum(x, x[::-1]), np.maximum(y, y[::-1])

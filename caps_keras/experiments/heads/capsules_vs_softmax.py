@@ -6,7 +6,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from caps_keras.experiments import results_table
-from caps_keras.metrics import format_accuracy
 from caps_keras.reports import figures, markdown
 
 TOP_K_NOTE = (
@@ -17,18 +16,19 @@ TOP_K_NOTE = (
 
 def render_findings(results: pd.DataFrame, caption: str, output_directory: Path) -> str:
     """Save the figure in `output_directory`, and return the results section as Markdown."""
-    final = results_table.select_final_epochs(results, ["head"])
+    final = results_table.summarize_networks(results, ["head"])
     runs = final.set_index("head")
     columns = {
-        "Weights": runs.weights.map("{:,}".format),
-        "Test accuracy": [
-            format_accuracy(run.test_accuracy, run.test_images, 2) for run in runs.itertuples()
-        ],
+        "Weights": runs.weights.map("{:,.0f}".format),
+        "Test accuracy": results_table.format_accuracies(final, 2),
         "Training seconds": runs.total_seconds.map("{:,.0f}".format),
     }
-    difference = 100 * (runs.test_accuracy["capsules"] - runs.test_accuracy["softmax"])
+    verdict = f"Only the head `{runs.index[0]}` was run"
+    if len(runs) > 1:
+        difference = 100 * (runs.test_accuracy["capsules"] - runs.test_accuracy["softmax"])
+        verdict = f"Capsules changed the accuracy by {difference:+.2f} points"
     paragraphs = [
-        f"Capsules changed the accuracy by {difference:+.2f} points, on the {final.split.iloc[0]} split.",
+        f"{verdict}, on the {final.split.iloc[0]} split.",
         markdown.format_table(pd.DataFrame(columns).reset_index(names="Head")),
         results_table.format_accuracy_note(final),
     ]
@@ -47,7 +47,7 @@ def plot_accuracy(results: pd.DataFrame, caption: str) -> Figure:
     figure = figures.create_figure("One front-end under two heads", caption, (7.5, 4.2))
     axes = figure.subplots()
     for color, (head, run) in zip(figures.COLORS, results.groupby("head", sort=False), strict=False):
-        axes.plot(run.epoch, 100 * run.test_accuracy, ".-", color=color, label=head)
+        axes.plot(100 * run.groupby("epoch").test_accuracy.mean(), ".-", color=color, label=head)
     figures.format_epoch_axis(axes)
     axes.set_ylabel("Test accuracy (%)")
     axes.grid(alpha=0.25)

@@ -13,6 +13,7 @@ from caps_keras.experiments.plan import (
     Request,
     Scale,
     repeat_candidates,
+    validate_choices,
 )
 from caps_keras.training.config.recipe import STRONG, Distortion, Recipe
 
@@ -41,11 +42,15 @@ def _declare_experiment(
             batch_size=16 if smoke else recipe.batch_size,
             mixed_precision=request.mixed_precision,
         )
-        heads = (Candidate({"head": head}, model, scaled, {"head": head}) for head in ("capsules", "softmax"))
+        heads = {model: "capsules", model.replace("capsnet", "softmax"): "softmax"}
+        candidates = (
+            Candidate({"head": heads[name]}, model, scaled, {"head": heads[name]})
+            for name in validate_choices("model", request.models or heads, heads)
+        )
         per_class = 20 if smoke else ASL_PER_CLASS if source == "asl" else None
-        return Plan(tuple(heads), per_class, METHOD, (split,), min_side=28)
+        return Plan(repeat_candidates(candidates, request.repeats), per_class, METHOD, (split,), min_side=28)
 
-    choices = ("epochs", "mixed_precision", *(["weights"] if model == "backbone_capsnet" else []))
+    choices = ("models", "epochs", "repeats", "mixed_precision", *["weights"] * (model == "backbone_capsnet"))
     summary = f"{model} on {title}, and what its capsules add"
     return Experiment(
         name, summary, source, create_plan, lambda *x: study.capsules_vs_softmax.render_findings(*x), choices
