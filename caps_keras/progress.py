@@ -83,12 +83,12 @@ class WorkProgress(Progress):
             self.log_message(description)
 
     def create_reporter(
-        self, label: str, work_per_epoch: float, first_epoch: int, epochs: int
+        self, label: str, work_per_epoch: float, first_epoch: int = 0, epochs: int | None = None
     ) -> Callable[[float], None]:
-        """The function that a run calls with the epochs it has done."""
+        """The function that a run calls with the epochs it has done. Without `epochs`, they are not shown."""
         initial_work = self._done
         return lambda done: self.report_work(
-            f"{label}, epoch {min(int(done) + 1, epochs)}/{epochs}",
+            f"{label}, epoch {min(int(done) + 1, epochs)}/{epochs}" if epochs else label,
             initial_work + work_per_epoch * (done - first_epoch),
         )
 

@@ -71,7 +71,13 @@ def train(
         Path | None, Option("--from", metavar="MODEL", help="Fine-tune this model, also on other classes.")
     ] = None,
     folds: Annotated[int | None, Option(min=2, metavar="K", help="Cross-validate, in whole groups.")] = None,
-    refit: Annotated[bool, Option("--refit", help="After the evaluation, train on all the images.")] = False,
+    refit: Annotated[
+        bool | None,
+        Option(
+            help="After the evaluation, train again on all the images.",
+            show_default="a short pass, if groups or sequences were held out",
+        ),
+    ] = None,
     **options: Any,
 ) -> None:
     """Train a model. The same command resumes an interrupted run, and a higher --epochs continues one."""

@@ -150,7 +150,7 @@ def create_partition(request: TrainingRequest, directory: RunDirectory, need_tes
 
 
 def _select_hands(request: TrainingRequest, landmarks: np.ndarray, partition: Partition) -> np.ndarray:
-    """The training images that have a hand."""
+    """(n,) whether each image has a hand."""
     if request.source.options.resize not in (None, "pad"):
         raise InputError("A hand model searches each whole picture, so `resize` can only be pad.")
     is_found = skeleton.has_hand(landmarks)
@@ -162,7 +162,7 @@ def _select_hands(request: TrainingRequest, landmarks: np.ndarray, partition: Pa
         raise InputError(
             f"No training image of {missing} shows a hand. Add some, or choose a model of pixels."
         )
-    return np.flatnonzero(is_trained)
+    return is_found
 
 
 def create_run_config(
@@ -173,13 +173,25 @@ def create_run_config(
     label: str,
     seed: int | None = None,
     reported_part: str = "test",
+    has_final_pass: bool = False,
 ) -> RunConfig:
-    """`seed` defaults to the request's. Without images in `reported_part`, the run reports on validation."""
-    options, train = request.options.reset_fields(setup.ignored_options), partition.indices("train")
+    """`seed` defaults to the request's. Without images in `reported_part`, the run reports on validation.
+
+    A stored run keeps its own `has_final_pass`.
+    """
+    options = request.options.reset_fields(setup.ignored_options)
+    is_usable = np.ones(len(partition.parts), bool)
     if (landmarks := setup.find_landmarks(request.verbose)) is not None:
-        train = _select_hands(request, landmarks, partition)
-    if partition.sort_keys is not None:  # so that names do not affect the batches
-        train = train[np.lexsort((setup.data.strata[train], partition.sort_keys[train]))]
+        is_usable = _select_hands(request, landmarks, partition)
+
+    def list_trainable(part: str) -> np.ndarray:
+        indices = np.flatnonzero(is_usable & (partition.parts == part))
+        if partition.sort_keys is None:
+            return indices
+        # Sorted, so that names do not affect the batches.
+        return indices[np.lexsort((setup.data.strata[indices], partition.sort_keys[indices]))]
+
+    train = list_trainable("train")
     reported = partition.indices(reported_part if reported_part in partition.parts else "validation")
     split = Split(
         train, partition.indices("validation"), "validation", reported=reported if len(reported) else None
@@ -188,13 +200,18 @@ def create_run_config(
     recipe = create_recipe(setup.spec, options, len(train), setup.data.num_classes, side)
     if directory.settings.get("command") == "train":
         stored, history = Recipe.from_settings(directory.settings), directory.read_history()
-        recipe = resume_recipe(stored, recipe, options)
+        recipe, has_final_pass = (
+            resume_recipe(stored, recipe, options),
+            bool(directory.settings.get("final pass")),
+        )
         if recipe.epochs > stored.epochs and not stored.count_remaining_epochs(history):
             recipe = dataclasses.replace(recipe, start_epoch=len(history))
+    if has_final_pass:
+        split = split._replace(final_pass=list_trainable("validation"))
     seed = options.seed if seed is None else seed
 
-    def get_lineage() -> dict[str, str]:
-        own = lineage.create_lineage(request.source.thumbnails.take(train))
+    def get_lineage(indices: np.ndarray) -> dict[str, str]:
+        own = lineage.create_lineage(request.source.thumbnails.take(indices))
         return lineage.merge_lineages([request.lineages.get(setup.spec.name, {}), own])
 
     return RunConfig(

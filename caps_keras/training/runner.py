@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from rich.console import Console
 
+from caps_keras import files
 from caps_keras.backend.runtime import hide_retracing_warnings
 from caps_keras.datasets.splitting.splits import sample_fraction
 from caps_keras.inference.calibration import Calibration, read_calibration
@@ -77,7 +78,8 @@ class RunContext:
         return self.epoch_seconds.get(config, per_image * len(config.split.train) + EPOCH_OVERHEAD)
 
     def estimate_remaining_work(self, config: RunConfig) -> float:
-        return self.estimate_epoch_work(config) * config.count_remaining_epochs()
+        epochs = config.count_remaining_epochs()
+        return self.estimate_epoch_work(config) * (epochs and epochs + config.count_final_epochs())
 
     @contextlib.contextmanager
     def track_progress(self, configs: Sequence[RunConfig]) -> Iterator[None]:
@@ -89,7 +91,10 @@ class RunContext:
 
 
 class RunResult(NamedTuple):
-    """A finished run. `scores` are the model's own, for the images of `Split.reported`."""
+    """A finished run. `scores` are the model's own, for the images of `Split.reported`.
+
+    If a final pass trained on those images, `model` is the one from before it.
+    """
 
     model: keras.Model
     history: History
@@ -109,34 +114,58 @@ def execute_run(
         model, history, held_out = _train_model(config, context, rows)
     if not context.devices.is_chief:
         return None
+    # A final pass must not reach the reported figures of the images that it trains on.
+    is_validated = split.reported is None or np.array_equal(split.reported, split.held_out)
+    scored_file = config.validated_file if is_validated else directory.model_file
     if not is_unfinished:
         context.progress.log_message(f"{config.label}: keeping the finished run in {directory.path}.")
-        model, history, held_out = open_model(directory.path), directory.read_history(), None
+        model, history, held_out = open_model(scored_file), directory.read_history(), None
 
     def score_rows(indices: np.ndarray) -> Outputs:
         if held_out is not None and np.array_equal(indices, split.held_out):
             return held_out
         return compute_outputs(model.get_trainable_part(), rows.__getitem__, indices)
 
-    # Runs on a test part lack `is_last`, as do those that version 0.2.1 finished. They stay uncalibrated.
-    if needs_calibration := "is_last" in history[-1] and not read_calibration(model):
+    def calibrate_model(train: np.ndarray, held_out: np.ndarray, others: Sequence[Calibration]) -> None:
         with context.console.status("Calibrating the scores"):
             data, validation = config.setup.data, None
-            if len(split.held_out):
-                sample = _sample_rows(data.strata[split.held_out])
-                scores, features = score_rows(split.held_out)
-                validation = Outputs(scores[sample], features[sample]), data.labels[split.held_out[sample]]
+            if len(held_out):
+                sample = _sample_rows(data.strata[held_out])
+                scores, features = score_rows(held_out)
+                validation = Outputs(scores[sample], features[sample]), data.labels[held_out[sample]]
             count = max(MAX_PROTOTYPES, SAMPLES_PER_CLASS * data.num_classes)
-            features = score_rows(split.train[_sample_rows(data.strata[split.train], count)]).features
-            model.calibration = fit_calibration(model, features, validation, calibrations).get_config()
+            features = score_rows(train[_sample_rows(data.strata[train], count)]).features
+            model.calibration = fit_calibration(model, features, validation, others).get_config()
+
+    # Runs on a test part lack `is_last`, as do those that version 0.2.1 finished. They stay uncalibrated.
+    if needs_calibration := "is_last" in history[-1] and not read_calibration(model):
+        calibrate_model(split.train, split.held_out, calibrations)
     if is_unfinished and config.get_lineage:
-        model.lineage = config.get_lineage()
-    if config.save_model and (is_unfinished or needs_calibration):
-        directory.save_model(model)
+        model.lineage = config.get_lineage(split.train)
+    if is_unfinished:
+        context.progress.log_message(config.format_epoch(history[-1]))
+    if is_unfinished and split.final_pass is not None:
+        # Neither file is replaced until both are ready, so an interrupted pass restarts with the last epoch.
+        with files.write_atomically(config.validated_file) as temporary:
+            model.save(temporary)
+            _train_final_pass(config, context)
+            trained = np.r_[split.train, split.final_pass]
+            calibrate_model(trained, trained[:0], [Calibration.from_config(model.calibration)])
+            if config.get_lineage:
+                model.lineage = config.get_lineage(trained)
+            directory.save_model(model)
+        model = open_model(scored_file) if is_validated else model
+    elif config.save_model and (is_unfinished or needs_calibration):
+        directory.save_model(model, scored_file)
     if is_unfinished:
         directory.commit_history(history)
-        context.progress.log_message(config.format_epoch(history[-1]))
     return RunResult(model, history, None if split.reported is None else score_rows(split.reported).scores)
+
+
+def _train_final_pass(config: RunConfig, context: RunContext) -> None:
+    work = context.estimate_epoch_work(config) * config.count_final_epochs()
+    on_progress = context.progress.create_reporter(f"{config.label}, final pass", work)
+    context.get_trainer(config).train_final_pass(config, on_progress)
 
 
 def _train_model(

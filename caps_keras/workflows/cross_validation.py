@@ -24,7 +24,7 @@ from caps_keras.training.storage.output_directory import (
     lock_output_directory,
     write_record,
 )
-from caps_keras.training.storage.run_directory import RunDirectory
+from caps_keras.training.storage.run_directory import VALIDATED_FILE, RunDirectory
 from caps_keras.training.storage.split_file import write_split
 from caps_keras.workflows import job
 from caps_keras.workflows.job import TrainedRun
@@ -88,7 +88,8 @@ def cross_validate(
         with job.lock_run(request, configs[0], folds[0]):
             configs[0] = dataclasses.replace(configs[0], directory=_copy_run(directory))
     with lock_output_directory(directory, settings, ["command", "folds"] * is_ordinary) as record:
-        for file in [directory / "history.json", directory / "curves.png", *directory.glob("epoch-*.npz")]:
+        names = "history.json", "curves.png", VALIDATED_FILE
+        for file in [*(directory / name for name in names), *directory.glob("epoch-*.npz")]:
             file.unlink(missing_ok=True)  # an ordinary run's, which `_copy_run` has kept
         with context.track_progress([*configs, *[final] * refit]):
             evaluations, histories, calibrations = [], [], []

@@ -12,6 +12,7 @@ import pandas as pd
 from caps_keras import machine, spreadsheet, tasks
 from caps_keras.datasets import Partition
 from caps_keras.datasets.splitting.splitter import label_units
+from caps_keras.inference.model_files import open_model
 from caps_keras.inference.predictor import Predictor
 from caps_keras.ops.hardware import format_device_message
 from caps_keras.progress import create_console
@@ -24,7 +25,7 @@ from caps_keras.training.engine.devices import Devices, get_all_devices
 from caps_keras.training.planning import TrainingRequest
 from caps_keras.training.runner import RunContext, execute_run
 from caps_keras.training.storage.output_directory import check_output_directory, lock_output_directory
-from caps_keras.training.storage.run_directory import find_saved_epoch
+from caps_keras.training.storage.run_directory import VALIDATED_FILE, find_saved_epoch
 from caps_keras.training.storage.split_file import write_split
 
 
@@ -34,7 +35,7 @@ class TrainedRun:
 
     Attributes:
         folder: The run directory.
-        model: The calibrated model of the last epoch.
+        model: The calibrated model of the last epoch, or of the final pass if the run has one.
         history: A row for each epoch, with its losses, accuracies and seconds.
         evaluation: On the test images, or else on the validation images.
 
@@ -96,6 +97,7 @@ def _get_settings(
         "initial weights": setup.initial_checksum,
         "size": setup.data.image_shape,
         "seed": config.seed,
+        "final pass": config.has_final_pass or None,
         **dataclasses.asdict(config.recipe),
         **request.get_data_settings(partition),
     }
@@ -127,6 +129,8 @@ def record_run(
         note = "They selected neither the epoch nor any setting."
         if part == "validation":
             note += " They calibrated the scores, so the calibration error can be too low."
+        if part == "validation" and config.has_final_pass:
+            note += f" The scored model is {VALIDATED_FILE}. The saved one was then trained on them too."
         if "is_last" not in result.history[-1]:
             bias = ", which biases the figure upwards" if part == "validation" else ""
             note = f"The model is that of epoch {epoch}, the best on validation{bias}."
@@ -150,4 +154,4 @@ def record_run(
             *(f"Run with {x}." for x in record["environments"]),
         ]
         evaluation.write_report(path, f"{name} on {caption}", method, curves, has_manuscript)
-    return TrainedRun(path, result.model, history, evaluation)
+    return TrainedRun(path, open_model(path) if config.has_final_pass else result.model, history, evaluation)

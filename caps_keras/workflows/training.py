@@ -11,6 +11,7 @@ from caps_keras.inference.model_files import Model, open_model
 from caps_keras.models import get_spec
 from caps_keras.training import planning
 from caps_keras.training.config import selection
+from caps_keras.training.config.final_pass import needs_final_pass
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.options import AUTO, TrainOptions
 from caps_keras.training.planning import ModelChoice, TrainingRequest
@@ -26,7 +27,7 @@ def train(
     *,
     from_model: Model | None = None,
     folds: int | None = None,
-    refit: bool = False,
+    refit: bool | None = None,
     **options: Any,
 ) -> TrainedRun | None:
     """Train a model on `source`, or resume doing so, in the directory `out`.
@@ -38,7 +39,8 @@ def train(
         verbose: Print the plan, the progress and the result.
         from_model: A trained model to fine-tune: itself, its `.keras` file or its run directory.
         folds: Cross-validate on this many folds.
-        refit: After the evaluation, train again on all the images.
+        refit: After the evaluation, train again on all the images. By default, a short final pass adds the
+            validation images if they were drawn as whole groups or sequences. False prevents that.
         **options: The fields of `TrainOptions` and `ReadOptions`.
 
     Returns:
@@ -83,9 +85,20 @@ def train(
         )
     run: TrainedRun | None
     if folds or refit:
-        run = cross_validation.cross_validate(request, setup, partitions, directories, refit, context)
+        run = cross_validation.cross_validate(request, setup, partitions, directories, bool(refit), context)
     else:
-        config = planning.create_run_config(request, setup, partitions[0], directories[0], setup.spec.name)
+        # Callbacks may restore an earlier epoch, and only the first of several hosts knows that a run ended.
+        can_extend = refit is None and not request.options.callbacks and context.devices.shard[1] == 1
+        config = planning.create_run_config(
+            request,
+            setup,
+            partitions[0],
+            directories[0],
+            setup.spec.name,
+            has_final_pass=can_extend and needs_final_pass(request.source.thumbnails, partitions[0]),
+        )
+        if refit is False and config.has_final_pass:
+            raise InputError(f"The run in {out} has a final pass. Omit `refit`, or choose another `out`.")
         context.console.print(job.describe_plan(request, partitions[0], [config]))
         with context.track_progress([config]):
             run = job.record_run(request, config, partitions[0], context)

@@ -77,6 +77,7 @@ def test_missing_weights_name_the_model_that_needs_none(tmp_path):
         ("backbone_capsnet", 2000, 10, (4, 0.0006)),
         ("backbone_capsnet", 2000, 20, (5, 0.0006)),
         ("backbone_capsnet", 8000, 100, (8, 0.001)),
+        ("backbone_capsnet", 3750, 29, (4, 0.00082)),
         ("backbone_capsnet", 40_000, 100, (4, 0.001)),
         ("lite_capsnet", 8000, 100, (10, 0.015)),
     ],

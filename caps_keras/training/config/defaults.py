@@ -9,6 +9,8 @@ from caps_keras.training.config.recipe import DISTORTIONS, Recipe
 from caps_keras.training.options import TrainOptions
 
 SMALL_IMAGE_COUNT, LARGE_IMAGE_COUNT = 500, 10_000
+# Many classes get more epochs only until the run has shown this many images of each.
+MAX_IMAGES_PER_CLASS = 500
 # The fields of a recipe that each option sets.
 OPTION_FIELDS = {
     name: (name,)
@@ -49,7 +51,8 @@ def create_recipe(
 def _select_epochs(defaults: TrainingDefaults, image_count: int, class_count: int) -> int:
     min_epochs, max_epochs = defaults.epoch_range
     if image_count < LARGE_IMAGE_COUNT:
-        min_epochs = min(2 * min_epochs, max(min_epochs, round(defaults.epochs_per_class * class_count)))
+        epochs_per_class = min(defaults.epochs_per_class, MAX_IMAGES_PER_CLASS / image_count)
+        min_epochs = min(2 * min_epochs, max(min_epochs, round(epochs_per_class * class_count)))
     return min(max_epochs, max(min_epochs, round(defaults.image_budget / image_count)))
 
 

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import keras
 import numpy as np
 
+from caps_keras.training.config.final_pass import SCHEDULE_FRACTION
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.config.recipe import Recipe
-from caps_keras.training.storage.run_directory import RunDirectory
+from caps_keras.training.storage.run_directory import VALIDATED_FILE, RunDirectory
 
 
 class Split(NamedTuple):
@@ -19,6 +21,7 @@ class Split(NamedTuple):
         held_out_part: `"validation"` or `"test"`, which names their columns in the history.
         early_stopping: The images that `Recipe.stop_at` is measured on, shifted as in training.
         reported: The images whose scores `execute_run` returns.
+        final_pass: The held-out images that the run trains on once it has scored them.
     """
 
     train: np.ndarray
@@ -26,6 +29,7 @@ class Split(NamedTuple):
     held_out_part: Literal["validation", "test"] = "test"
     early_stopping: np.ndarray | None = None
     reported: np.ndarray | None = None
+    final_pass: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,9 +44,22 @@ class RunConfig:
     label: str
     save_model: bool = True
     callbacks: Sequence[keras.callbacks.Callback] = ()
-    # Returns what the model file records as its training images.
-    get_lineage: Callable[[], dict[str, str]] | None = None
+    # Returns what a model file records for these training images.
+    get_lineage: Callable[[np.ndarray], dict[str, str]] | None = None
     tensorboard: bool = False
+
+    @property
+    def has_final_pass(self) -> bool:
+        return self.split.final_pass is not None
+
+    @property
+    def validated_file(self) -> Path:
+        """The model of the last epoch, which never trained on the held-out images."""
+        return self.directory.path / VALIDATED_FILE if self.has_final_pass else self.directory.model_file
+
+    def count_final_epochs(self) -> float:
+        """The length of the final pass, in epochs."""
+        return self.has_final_pass * SCHEDULE_FRACTION * (self.recipe.epochs - self.recipe.start_epoch)
 
     def count_remaining_epochs(self) -> int:
         return self.recipe.count_remaining_epochs(self.recipe.trim_history(self.directory.read_history()))
@@ -70,5 +87,6 @@ class RunConfig:
         height, width, _ = self.setup.data.image_shape
         return (
             f"{name or self.setup.spec.name} takes images of {height}x{width}. {self.recipe.describe()}"
+            + " A final pass then also trains on the validation images." * self.has_final_pass
             + self.setup.describe_missing_hands()
         )

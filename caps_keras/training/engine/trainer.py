@@ -12,6 +12,7 @@ import numpy as np
 from caps_keras import metrics, tasks
 from caps_keras.errors import InputError
 from caps_keras.inference.scoring import Outputs, Rows, compute_outputs
+from caps_keras.training.config.final_pass import mix_indices
 from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig, Split
 from caps_keras.training.engine.augmentation import augment_on_host, draw_parameters
@@ -28,6 +29,10 @@ from caps_keras.training.engine.inputs import StepInputs
 from caps_keras.training.storage.run_directory import BALANCED_ACCURACY, History
 
 LOSS_COLUMNS = ("loss", "margin_loss", "reconstruction_loss")
+
+
+def _is_finite(loss: float, weights: list[np.ndarray]) -> bool:
+    return math.isfinite(loss) and all(np.isfinite(x).all() for x in weights)
 
 
 class Trainer:
@@ -71,7 +76,7 @@ class Trainer:
         if len(history) > self.recipe.start_epoch:
             self._set_state(directory.load_checkpoint(len(history)))
         elif history:
-            directory.load_weights(self.model)
+            directory.load_weights(self.model, config.validated_file)
             with self.devices.scope():
                 self._copy.set_weights(self._trained_part.get_weights())
         valid_weights, outputs = self._copy.get_weights(), None
@@ -88,7 +93,7 @@ class Trainer:
             if epoch + 1 == self.recipe.epochs:
                 self._update_batch_statistics(batches, epoch + 1)
             weights = self._copy.get_weights()
-            if not (math.isfinite(row["loss"]) and all(np.isfinite(x).all() for x in weights)):
+            if not _is_finite(row["loss"], weights):
                 raise self._create_nan_error(config, epoch, valid_weights)
             if not self.devices.is_chief:
                 continue
@@ -113,6 +118,27 @@ class Trainer:
             self._trained_part.set_weights(self._copy.get_weights())
             outputs = self._evaluate_epoch(config.split, inputs)[0]
         return history, outputs
+
+    def train_final_pass(self, config: RunConfig, on_progress: Callable[[float], None]) -> None:
+        """After `train`, repeat the end of the schedule with the held-out images. Progress is from 0 to 1."""
+        split, inputs, epochs = config.split, self._copy.step_inputs, self.recipe.epochs
+        assert split.final_pass is not None
+        step_count = math.ceil(config.count_final_epochs() * self._steps_per_epoch)
+        batch_size = TrainingBatches(inputs, split.train, self._task, self.seed).batch_size
+        indices = mix_indices(split.train, split.final_pass, step_count * batch_size, self.seed)
+        batches = TrainingBatches(inputs, indices, self._task, self.seed)
+        batches.batch_size = batch_size  # of the compiled step
+        schedule_length = (epochs - self.recipe.start_epoch) * self._steps_per_epoch
+        with self.devices.scope():
+            self._copy.optimizer.iterations.assign(schedule_length - step_count)
+        row = self._fit_epoch(batches, epochs, lambda done: on_progress(done - epochs), [])
+        with self.devices.scope():
+            update_batch_statistics(self._copy, batches, schedule_length)
+        if not _is_finite(row["loss"], weights := self._copy.get_weights()):
+            raise InputError(
+                "The loss became NaN in the final pass. Train again with a lower `learning_rate`."
+            )
+        self._trained_part.set_weights(weights)
 
     def _fit_epoch(
         self,

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 type History = list[dict[str, float]]
 BALANCED_ACCURACY = "validation_balanced_accuracy"
+VALIDATED_FILE = "validated.keras"
 
 
 def find_saved_epoch(history: History) -> dict[str, float]:
@@ -53,12 +54,12 @@ class RunDirectory:
         with files.write_atomically(file or self.model_file) as temporary:
             model.save(temporary)
 
-    def load_weights(self, model: "keras.Model") -> None:
-        """Give `model` the weights of the finished run."""
+    def load_weights(self, model: "keras.Model", file: Path) -> None:
+        """Give `model` the weights in the finished run's `file`."""
         try:
-            model.load_weights(self.model_file)
+            model.load_weights(file)
         except (OSError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(f"Cannot continue from {self.model_file}: {error}") from error
+            raise InputError(f"Cannot continue from {file}: {error}") from error
 
     def save_checkpoint(self, epoch: int, state: list[np.ndarray]) -> None:
         """`state` is every variable of the model and its optimiser."""
