@@ -88,17 +88,19 @@ def train(
         run = cross_validation.cross_validate(request, setup, partitions, directories, bool(refit), context)
     else:
         # Callbacks may restore an earlier epoch, and only the first of several hosts knows that a run ended.
-        can_extend = refit is None and not request.options.callbacks and context.devices.shard[1] == 1
+        allows_final_pass = refit is None and not request.options.callbacks and context.devices.shard[1] == 1
         config = planning.create_run_config(
             request,
             setup,
             partitions[0],
             directories[0],
             setup.spec.name,
-            has_final_pass=can_extend and needs_final_pass(request.source.thumbnails, partitions[0]),
+            has_final_pass=allows_final_pass and needs_final_pass(request.source.thumbnails, partitions[0]),
         )
-        if refit is False and config.has_final_pass:
-            raise InputError(f"The run in {out} has a final pass. Omit `refit`, or choose another `out`.")
+        if config.has_final_pass and not allows_final_pass:
+            raise InputError(
+                f"The run in {out} has a final pass. Resume it on one host, without `refit` or `callbacks`."
+            )
         context.console.print(job.describe_plan(request, partitions[0], [config]))
         with context.track_progress([config]):
             run = job.record_run(request, config, partitions[0], context)
