@@ -126,16 +126,16 @@ def execute_run(
             return held_out
         return compute_outputs(model.get_trainable_part(), rows.__getitem__, indices)
 
-    def calibrate_model(train: np.ndarray, held_out: np.ndarray, others: Sequence[Calibration]) -> None:
+    def calibrate_model(train: np.ndarray, validation: np.ndarray, others: Sequence[Calibration]) -> None:
         with context.console.status("Calibrating the scores"):
-            data, validation = config.setup.data, None
-            if len(held_out):
-                sample = _sample_rows(data.strata[held_out])
-                scores, features = score_rows(held_out)
-                validation = Outputs(scores[sample], features[sample]), data.labels[held_out[sample]]
+            data, examples = config.setup.data, None
+            if len(validation):
+                sample = _sample_rows(data.strata[validation])
+                scores, features = score_rows(validation)
+                examples = Outputs(scores[sample], features[sample]), data.labels[validation[sample]]
             count = max(MAX_PROTOTYPES, SAMPLES_PER_CLASS * data.num_classes)
             features = score_rows(train[_sample_rows(data.strata[train], count)]).features
-            model.calibration = fit_calibration(model, features, validation, others).get_config()
+            model.calibration = fit_calibration(model, features, examples, others).get_config()
 
     # Runs on a test part lack `is_last`, as do those that version 0.2.1 finished. They stay uncalibrated.
     if needs_calibration := "is_last" in history[-1] and not read_calibration(model):

@@ -10,6 +10,10 @@ from caps_keras.tasks import Task
 from caps_keras.training.engine.inputs import StepInputs
 
 
+def select_batch_size(inputs: StepInputs, image_count: int) -> int:
+    return inputs.devices.round_batch_size(min(inputs.recipe.batch_size, image_count))
+
+
 class TrainingBatches(keras.utils.PyDataset):
     """Shuffled and augmented batches that depend on the seed and the epoch alone, so a run resumes exactly.
 
@@ -19,7 +23,7 @@ class TrainingBatches(keras.utils.PyDataset):
     def __init__(self, inputs: StepInputs, indices: np.ndarray, task: Task, seed: int) -> None:
         super().__init__()
         self.inputs, self.indices, self.seed = inputs, indices, seed
-        self.batch_size = inputs.devices.round_batch_size(min(inputs.recipe.batch_size, len(indices)))
+        self.batch_size = select_batch_size(inputs, len(indices))
         self.sample_weights = np.ones(len(inputs.labels), "float32")
         self.sample_weights[indices] = task.compute_sample_weights(inputs.labels[indices])
         self.set_epoch(0)

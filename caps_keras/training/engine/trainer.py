@@ -17,7 +17,7 @@ from caps_keras.training.config.recipe import Recipe
 from caps_keras.training.config.run_config import RunConfig, Split
 from caps_keras.training.engine.augmentation import augment_on_host, draw_parameters
 from caps_keras.training.engine.batch_statistics import update_batch_statistics
-from caps_keras.training.engine.batches import TrainingBatches
+from caps_keras.training.engine.batches import TrainingBatches, select_batch_size
 from caps_keras.training.engine.callbacks import (
     EpochCallbacks,
     HardTraining,
@@ -124,10 +124,10 @@ class Trainer:
         split, inputs, epochs = config.split, self._copy.step_inputs, self.recipe.epochs
         assert split.final_pass is not None
         step_count = math.ceil(config.count_final_epochs() * self._steps_per_epoch)
-        batch_size = TrainingBatches(inputs, split.train, self._task, self.seed).batch_size
+        batch_size = select_batch_size(inputs, len(split.train))  # of the compiled step
         indices = mix_indices(split.train, split.final_pass, step_count * batch_size, self.seed)
         batches = TrainingBatches(inputs, indices, self._task, self.seed)
-        batches.batch_size = batch_size  # of the compiled step
+        batches.batch_size = batch_size
         schedule_length = (epochs - self.recipe.start_epoch) * self._steps_per_epoch
         with self.devices.scope():
             self._copy.optimizer.iterations.assign(schedule_length - step_count)
