@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -11,22 +11,17 @@ from rich.console import Console
 
 from caps_keras import files
 from caps_keras.backend.runtime import hide_retracing_warnings
-from caps_keras.datasets.splitting.splits import sample_fraction
 from caps_keras.inference.calibration import Calibration, read_calibration
-from caps_keras.inference.calibration_fit import MAX_PROTOTYPES, fit_calibration
 from caps_keras.inference.model_files import open_model
 from caps_keras.inference.scoring import Outputs, Rows, compute_outputs, load_features
 from caps_keras.progress import WorkProgress
+from caps_keras.training.calibration import calibrate_model
 from caps_keras.training.config.model_setup import ModelSetup
 from caps_keras.training.config.run_config import RunConfig
 from caps_keras.training.engine.devices import Devices
 from caps_keras.training.engine.trainer import Trainer
 from caps_keras.training.storage.run_directory import History
 
-# The most training images, and the most held-out images, that a calibration takes.
-CALIBRATION_SAMPLE_SIZE = 2000
-# A few classes need only enough training images to fill the prototypes.
-SAMPLES_PER_CLASS = 20
 # Only for the estimated time, in multiply-adds. Larger capsule networks are more efficient, so an image's
 # time grows about as the root of its arithmetic.
 ROOT_FACTOR, EPOCH_OVERHEAD = 1e4, 1.5e10
@@ -126,34 +121,16 @@ def execute_run(
             return held_out
         return compute_outputs(model.get_trainable_part(), rows.__getitem__, indices)
 
-    def calibrate_model(train: np.ndarray, validation: np.ndarray, others: Sequence[Calibration]) -> None:
-        with context.console.status("Calibrating the scores"):
-            data, examples = config.setup.data, None
-            if len(validation):
-                sample = _sample_rows(data.strata[validation])
-                scores, features = score_rows(validation)
-                examples = Outputs(scores[sample], features[sample]), data.labels[validation[sample]]
-            count = max(MAX_PROTOTYPES, SAMPLES_PER_CLASS * data.num_classes)
-            features = score_rows(train[_sample_rows(data.strata[train], count)]).features
-            model.calibration = fit_calibration(model, features, examples, others).get_config()
-
     # Runs on a test part lack `is_last`, as do those that version 0.2.1 finished. They stay uncalibrated.
     if needs_calibration := "is_last" in history[-1] and not read_calibration(model):
-        calibrate_model(split.train, split.held_out, calibrations)
+        with context.console.status("Calibrating the scores"):
+            calibrate_model(model, config.setup.data, score_rows, split.train, split.held_out, calibrations)
     if is_unfinished and config.get_lineage:
         model.lineage = config.get_lineage(split.train)
     if is_unfinished:
         context.progress.log_message(config.format_epoch(history[-1]))
-    if is_unfinished and split.final_pass is not None:
-        # Neither file is replaced until both are ready, so an interrupted pass restarts with the last epoch.
-        with files.write_atomically(config.validated_file) as temporary:
-            model.save(temporary)
-            _train_final_pass(config, context)
-            trained = np.r_[split.train, split.final_pass]
-            calibrate_model(trained, trained[:0], [Calibration.from_config(model.calibration)])
-            if config.get_lineage:
-                model.lineage = config.get_lineage(trained)
-            directory.save_model(model)
+    if is_unfinished and config.has_final_pass:
+        _execute_final_pass(model, config, context, score_rows)
         model = open_model(scored_file) if is_validated else model
     elif config.save_model and (is_unfinished or needs_calibration):
         directory.save_model(model, scored_file)
@@ -162,10 +139,23 @@ def execute_run(
     return RunResult(model, history, None if split.reported is None else score_rows(split.reported).scores)
 
 
-def _train_final_pass(config: RunConfig, context: RunContext) -> None:
+def _execute_final_pass(
+    model: keras.Model, config: RunConfig, context: RunContext, score_rows: Callable[[np.ndarray], Outputs]
+) -> None:
+    """Save `model` as the validated one, train it on, and save the result with the same calibration."""
     work = context.estimate_epoch_work(config) * config.count_final_epochs()
-    on_progress = context.progress.create_reporter(f"{config.label}, final pass", work)
-    context.get_trainer(config).train_final_pass(config, on_progress)
+    trained = np.r_[config.split.train, config.split.final_pass]
+    calibrations = [Calibration.from_config(model.calibration)]
+    # Neither file is replaced until both are ready, so an interrupted pass restarts with the last epoch.
+    with files.write_atomically(config.validated_file) as temporary:
+        model.save(temporary)
+        on_progress = context.progress.create_reporter(f"{config.label}, final pass", work)
+        context.get_trainer(config).train_final_pass(config, on_progress)
+        with context.console.status("Calibrating the scores"):
+            calibrate_model(model, config.setup.data, score_rows, trained, trained[:0], calibrations)
+        if config.get_lineage:
+            model.lineage = config.get_lineage(trained)
+        config.directory.save_model(model)
 
 
 def _train_model(
@@ -184,8 +174,3 @@ def _train_model(
     )
     trainer = context.get_trainer(config)
     return trainer.model, *trainer.train(config, rows, on_progress, log_epoch)
-
-
-def _sample_rows(strata: np.ndarray, count: int = CALIBRATION_SAMPLE_SIZE) -> np.ndarray:
-    """The indices of a stratified sample of about `count` rows, within `CALIBRATION_SAMPLE_SIZE`."""
-    return sample_fraction(strata, min(1, min(count, CALIBRATION_SAMPLE_SIZE) / len(strata)))
