@@ -77,7 +77,7 @@ def create_model(name: str, input_shape: Sequence[int], num_classes: int, **opti
     | `dw_*`, `sc_*` | Those but the last; `primary_kernel_size`, `primary_strides`, `extra_conv`, `pool` |
     | `efficient_capsnet` | `filters`, `primary_dim` |
     | `deepcaps` | `filters`, `capsule_types` |
-    | `lite_capsnet` | `filters`, `extra_convs`, `activation`, `max_side` |
+    | `lite_capsnet` | `filters`, `extra_convs`, `activation`, `max_side`, `skip_connections` |
     | `backbone_capsnet` | `backbone`, `weights`, `fine_tune`, `enlarged_size` |
     | Both of those | `head`, `primary_dim`, `cfc_kernel_size` |
     | `hand_capsnet` | `units`, `primary_dim`, `head`, `rotation`, `stretch`, `jitter` |

@@ -3,10 +3,20 @@ import numpy as np
 import oracle
 import pytest
 import routing_oracle
-from helpers import BACKEND, ROOT, assert_close, count_sizes, create_narrow_model, draw_normal, draw_pixels
+from helpers import (
+    BACKEND,
+    ROOT,
+    assert_close,
+    count_sizes,
+    create_narrow_model,
+    draw_normal,
+    draw_pixels,
+    to_numpy,
+)
 
 import caps_keras
 from caps_keras.layers.deepcaps import RoutedCapsuleCell
+from caps_keras.models import cost
 from caps_keras.models.cost import count_multiply_adds
 
 GREY, COLOUR, LARGE = (28, 28, 1), (32, 32, 3), (64, 64, 3)
@@ -127,6 +137,23 @@ def test_the_tuned_and_stock_paths_agree_at_any_image_size(name, shape):
     stock.set_weights(tuned.get_weights())
     images = draw_pixels(13, *shape)
     assert_close(tuned.predict_on_batch(images), stock.predict_on_batch(images))
+
+
+@pytest.mark.parametrize("head", ["capsules", "softmax"] if BACKEND == "torch" else ["capsules"])
+def test_skip_connections_add_a_block_s_input_and_no_weights(head, tmp_path):
+    options = {"shape": (8, 8, 1), "classes": 3, "extra_convs": 2, "head": head}
+    plain, model = (create_narrow_model("lite_capsnet", skip_connections=x, **options) for x in (False, True))
+    assert cost.count_sizes(model) == cost.count_sizes(plain)
+    blocks = [layer for layer in model.encoder if isinstance(layer, keras.Model)]
+    assert [block.name for block in blocks] == ["conv5_block", "conv7_block"]
+    x = draw_normal(2, *blocks[0].input_shape[1:])
+    convolution, normalization, activation = blocks[0].layers[1:4]
+    assert_close(blocks[0](x), x + to_numpy(activation(normalization(convolution(x)))))
+    images = draw_pixels(4, 8, 8, 1)
+    model(images, training=True)
+    assert normalization.moving_mean.numpy().any()
+    model.save(tmp_path / "model.keras")
+    assert_close(caps_keras.open_model(tmp_path / "model.keras")(images), model(images))
 
 
 def test_a_separable_model_may_take_its_images_a_few_at_a_time():

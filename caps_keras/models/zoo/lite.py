@@ -1,11 +1,13 @@
 """A small modern front-end under a capsule head."""
 
+import functools
 import math
 from typing import Any
 
 import keras
 
 from caps_keras import checks, layers
+from caps_keras.backend.runtime import Shape
 from caps_keras.models.config import NetworkConfig
 from caps_keras.models.image_model import ImageModel
 from caps_keras.models.registry import register_model
@@ -30,6 +32,7 @@ def build_capsnet(
     head: str = "capsules",
     primary_dim: int = 16,
     cfc_kernel_size: int | None = None,
+    skip_connections: bool = False,
 ) -> ImageModel:
     checks.validate_integer("filters", filters)
     layout: dict[str, Any] = {"padding": "same", "data_format": "channels_last", "tuned": config.tuned}
@@ -39,11 +42,14 @@ def build_capsnet(
     def add_block(convolution: keras.layers.Layer, pool: bool = False) -> None:
         name = convolution.name
         # Pooling first leaves a quarter of the values to normalise.
-        features.extend([convolution, *[layers.FastMaxPooling2D(name=f"{name}_pool", **layout)] * pool])
-        features.append(keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm"))
-        features.append(
+        block = [convolution, *[layers.FastMaxPooling2D(name=f"{name}_pool", **layout)] * pool]
+        block.append(keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm"))
+        block.append(
             keras.layers.Activation(activation, name=f"{name}_{getattr(activation, '__name__', activation)}")
         )
+        shape = _compute_shape(features, (None, *config.input_shape))
+        is_skipped = skip_connections and _compute_shape(block, shape) == shape
+        features.extend([_add_skip_connection(block, shape)] if is_skipped else block)
 
     # Strided convolutions halve the images until they fit in `max_side`.
     reduction = max(config.input_shape[:2]) / checks.validate_integer("max_side", max_side)
@@ -55,6 +61,18 @@ def build_capsnet(
     # The widest layer is separable, which saves seven eighths of its weights.
     add_block(layers.FastSeparableConv2D(8 * filters, 3, name="separable", **shared))
     return attach_head(config, features, head, primary_dim, cfc_kernel_size)
+
+
+def _compute_shape(chain: list[keras.layers.Layer], input_shape: Shape) -> Shape:
+    return functools.reduce(lambda shape, layer: tuple(layer.compute_output_shape(shape)), chain, input_shape)
+
+
+def _add_skip_connection(block: list[keras.layers.Layer], shape: Shape) -> keras.Model:
+    """One layer that adds the output of `block` to its input."""
+    inputs = keras.Input(batch_shape=shape, name=f"{block[0].name}_input")
+    outputs = functools.reduce(lambda x, layer: layer(x), block, inputs)
+    total = keras.layers.Add(name=f"{block[0].name}_sum")([inputs, outputs])
+    return keras.Model(inputs, total, name=f"{block[0].name}_block")
 
 
 register_model(
