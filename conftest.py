@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import keras
 import pytest
@@ -14,6 +15,12 @@ from caps_keras.models import spec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Tracing allocates many objects, and each full collection would scan those of all the libraries."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_collection_modifyitems(items):
@@ -48,6 +55,13 @@ def _limit_jax_compilation(request, monkeypatch):
     )
     with contextlib.nullcontext() if is_numerical else disable_jax_optimizer():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _skip_figure_layout(request, monkeypatch):
+    """Laying a figure out draws it a second time. The tests of the reports, and the notebooks, do that."""
+    if request.path.parent.name != "reports":
+        monkeypatch.setattr("matplotlib.figure.Figure.get_layout_engine", lambda _: None)
 
 
 @pytest.fixture(autouse=True)

@@ -109,7 +109,7 @@ def test_the_smoke_experiment_runs_on_jax_without_tensorflow(tmp_path):
     assert {path.name for path in directory.glob("*.png")} == {"figure4.png", "sizes.png"}
 
 
-@pytest.mark.one_backend
+@pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")
 def test_the_baseline_experiments_share_runs(tmp_path, tiny_backbone):
     request = Request("sample", Scale.SMOKE, weights=(f"mobilenet_v2={tiny_backbone}",))
     heads, comparison = tmp_path / "heads", tmp_path / "comparison"

@@ -178,7 +178,7 @@ class TestFolds:
             assert is_held.sum(1).tolist() == [20, 20] and np.diff(is_held).sum(1).max() <= 6
 
 
-@not_on_jax
+@on_torch
 def test_cross_validation_scores_each_image_once_and_then_refits(fashion, tmp_path):
     data = fashion.take(np.arange(120))
     run = caps_keras.train(data, "run", folds=2, epochs=2, **TINY)

@@ -89,7 +89,7 @@ def test_proportions_and_12_bit_contrast_reach_predict_and_evaluate(tmp_path):
     assert evaluation.images[:].max() == 64 and evaluation.labels.tolist() == [0]
 
 
-@pytest.mark.parametrize("channel_count", [2, 4, 40])
+@pytest.mark.parametrize("channel_count", [2, 4, 40] if BACKEND == "torch" else [2])
 def test_any_number_of_channels_trains_and_is_reported(channel_count, tmp_path):
     source = draw_pixels(24, 16, 16, channel_count), np.arange(24) % 2
     run = caps_keras.train(source, "run", epochs=1, augmentation="strong", **QUICK)

@@ -18,6 +18,9 @@ if BACKEND == "torch":  # the others spend their time compiling
     CASES += [("lite_capsnet", softmax_head), ("mobilenet_v2_mlp", {"weights": "weights"})]
 
 
+@pytest.mark.skipif(
+    BACKEND == "jax", reason="JAX compiles slowly, and test_network.py trains it on such labels"
+)
 @pytest.mark.parametrize(("name", "options"), CASES)
 def test_multi_hot_labels_train_evaluate_and_predict(name, options, tmp_path, tiny_backbone):
     arrays = {
