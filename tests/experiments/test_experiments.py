@@ -8,6 +8,7 @@ import pytest
 from helpers import BACKEND, NARROW, count_sizes, run_python
 from rich.console import Console
 from typer.testing import CliRunner
+from worker_setup import prepare_worker
 
 from caps_keras import datasets, files, metrics
 from caps_keras.cli import experiments as cli
@@ -84,7 +85,7 @@ def test_workers_give_the_results_of_one_process(tmp_path, monkeypatch):
     plan = dataclasses.replace(TINY.create_plan(), worker_bytes=1)
     experiment = dataclasses.replace(TINY, create_plan=lambda _: plan)
     console, request = Console(record=True, width=200), Request("sample")
-    report = run_experiment(experiment, request, tmp_path / "two", console, cli.process.prepare_process)
+    report = run_experiment(experiment, request, tmp_path / "two", console, prepare_worker)
     assert "2 networks trained at a time" in report.read_text() and not multiprocessing.active_children()
     assert "2 epochs on 70 images: dw-random, dw-block.\nEstimated time" in console.export_text()
     run_experiment(experiment, SMOKE, tmp_path / "one")

@@ -62,10 +62,10 @@ def _initialize_worker(
     plan_arguments: tuple[Any, ...],
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    prepare_process()  # before any thread, whose own malloc arena would map large blocks anew in each step
     threading.Thread(target=_exit_on_close, args=(parent,), daemon=True).start()
     if hasattr(process := psutil.Process(), "cpu_affinity"):
         process.cpu_affinity(core_sets.get())
-    prepare_process()
     from caps_keras.experiments.execution.configs import expand_plan
 
     _configs.extend(config for *_, config in expand_plan(*plan_arguments))
