@@ -85,7 +85,10 @@ def test_workers_give_the_results_of_one_process(tmp_path, monkeypatch):
     plan = dataclasses.replace(TINY.create_plan(), worker_bytes=1)
     experiment = dataclasses.replace(TINY, create_plan=lambda _: plan)
     console, request = Console(record=True, width=200), Request("sample")
+    epochs_done = multiprocessing.RawArray("d", 2)
+    monkeypatch.setattr(multiprocessing, "RawArray", lambda *_: epochs_done)
     report = run_experiment(experiment, request, tmp_path / "two", console, prepare_worker)
+    assert list(epochs_done) == [2, 2]
     assert "2 networks trained at a time" in report.read_text() and not multiprocessing.active_children()
     assert "2 epochs on 70 images: dw-random, dw-block.\nEstimated time" in console.export_text()
     run_experiment(experiment, SMOKE, tmp_path / "one")

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class Schedule:
     def __init__(self, configs: Sequence[RunConfig], context: RunContext) -> None:
         self.configs, self.context, self.worker_count = configs, context, 1
         self._submit: workers.Submit | None = None
+        self._epochs_done: Any = multiprocessing.RawArray("d", len(configs))
 
     def _list_remaining(self) -> list[RunConfig]:
         return [config for config in self.configs if config.count_remaining_epochs()]
@@ -42,7 +44,8 @@ class Schedule:
         """Within the block, networks train concurrently on a CPU. `arguments` are for `start_workers`."""
         run_count = sum(x.setup.get_frozen_part() is None for x in self._list_remaining())
         count = workers.count_workers(worker_bytes, run_count) if runtime.get_device_type() == "cpu" else 1
-        with workers.start_workers(count, *arguments) if count > 1 else contextlib.nullcontext() as submit:
+        pool = workers.start_workers(count, self._epochs_done, *arguments)
+        with pool if count > 1 else contextlib.nullcontext() as submit:
             self._submit, self.worker_count = submit, count
             try:
                 yield
@@ -103,8 +106,13 @@ class Schedule:
                 progress.log_message(config.format_epoch(config.directory.read_history()[-1]))
             progress.report_work(
                 f"Training {min(len(pending), self.worker_count)} of {len(pending)} remaining runs",
-                total_work - sum(map(context.estimate_remaining_work, pending.values())),
+                total_work - sum(map(self._estimate_worker_load, pending.values())),
             )
+
+    def _estimate_worker_load(self, config: RunConfig) -> float:
+        """The run's remaining work, without the part of an epoch that its worker has done."""
+        epochs = config.recipe.epochs - self._epochs_done[self.configs.index(config)]
+        return float(min(epochs, config.count_remaining_epochs()) * self.context.estimate_epoch_work(config))
 
 
 def _train_in_worker(config: RunConfig, context: RunContext) -> None:

@@ -4,11 +4,13 @@ A small network uses a second core poorly, so two such processes finish about 1.
 """
 
 import contextlib
+import functools
 import multiprocessing
+import operator
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableSequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from multiprocessing.queues import SimpleQueue
@@ -16,12 +18,26 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from caps_keras.progress import WorkProgress, create_console
+
 if TYPE_CHECKING:
     from caps_keras.training.config.run_config import RunConfig
 
 # Takes a function of a run's config and a `RunContext`, and the run's index.
 type Submit = Callable[[Callable[..., Any], int], Future[Any]]
 _configs: "list[RunConfig]" = []
+_epochs_done: MutableSequence[float] = []
+
+
+class _SharedProgress(WorkProgress):
+    """Passes the epochs that the run at `index` has done to the parent process."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(0, create_console(quiet=True))
+        self.index = index
+
+    def create_reporter(self, *_: Any, **__: Any) -> Callable[[float], None]:
+        return functools.partial(operator.setitem, _epochs_done, self.index)
 
 
 def list_cores() -> list[int]:
@@ -38,11 +54,14 @@ def count_workers(worker_bytes: int, run_count: int) -> int:
 
 
 @contextlib.contextmanager
-def start_workers(count: int, prepare_process: Callable[[], None], *plan_arguments: Any) -> Iterator[Submit]:
+def start_workers(
+    count: int, epochs_done: MutableSequence[float], prepare_process: Callable[[], None], *plan_arguments: Any
+) -> Iterator[Submit]:
     """Yield the function that submits work. The workers end with this block, or with this process.
 
     Args:
         count: The number of processes, which share the cores equally.
+        epochs_done: An array in shared memory, in which each run records its fractional epoch.
         prepare_process: Each process calls it before it imports Keras.
         *plan_arguments: For `expand_plan`, from which each process gets the configs.
     """
@@ -50,7 +69,7 @@ def start_workers(count: int, prepare_process: Callable[[], None], *plan_argumen
     core_sets, (reader, writer) = context.SimpleQueue(), context.Pipe(duplex=False)
     for index in range(count):
         core_sets.put(cores[index::count])
-    arguments = core_sets, reader, prepare_process, plan_arguments
+    arguments = core_sets, reader, epochs_done, prepare_process, plan_arguments
     with ProcessPoolExecutor(count, context, _initialize_worker, arguments) as pool, writer:
         yield lambda function, index: pool.submit(_call_with_config, function, index)
 
@@ -58,9 +77,12 @@ def start_workers(count: int, prepare_process: Callable[[], None], *plan_argumen
 def _initialize_worker(
     core_sets: "SimpleQueue[list[int]]",
     parent: Connection,
+    epochs_done: MutableSequence[float],
     prepare_process: Callable[[], None],
     plan_arguments: tuple[Any, ...],
 ) -> None:
+    global _epochs_done
+    _epochs_done = epochs_done
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     prepare_process()  # before any thread, whose own malloc arena would map large blocks anew in each step
     threading.Thread(target=_exit_on_close, args=(parent,), daemon=True).start()
@@ -81,10 +103,11 @@ def _exit_on_close(connection: Connection) -> None:
 def _call_with_config(function: Callable[..., Any], index: int) -> Any:
     import keras
 
-    from caps_keras.progress import create_console
     from caps_keras.training.runner import RunContext
 
+    context = RunContext(create_console(quiet=True))
+    context.progress = _SharedProgress(index)
     try:
-        return function(_configs[index], RunContext(create_console(quiet=True)))
+        return function(_configs[index], context)
     finally:
         keras.utils.clear_session()
