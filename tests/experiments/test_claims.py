@@ -28,6 +28,7 @@ def parse_verdicts(text):
 
 
 def render_results(name, results, directory):
+    name = "asl_dw_vs_sc" if name == "asl_full_width_mini" else name
     experiment = EXPERIMENTS["cfc_vs_capsnet" if name.startswith("cfc_full") else name]
     return experiment.render_findings(results, "", directory)
 
