@@ -75,7 +75,7 @@ class Study:
         variants = self.results.groupby("model", sort=False)[list(titles)]
         means, deviations = variants.mean(), variants.std()
         text = means.map(format_number) + deviations.map(lambda x: "" if np.isnan(x) else f" ± {x:.3f}")
-        values = means.join(deviations, rsuffix="_std")
+        values = means.join(deviations.add_suffix("_std"))
         return values.reset_index(), text.rename(columns=titles).reset_index(names="Model")
 
     def create_test_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:

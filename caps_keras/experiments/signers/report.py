@@ -14,9 +14,8 @@ def render_findings(results: pd.DataFrame, caption: str, directory: Path) -> str
     accuracies = (
         (100 * totals.correct / totals.images).groupby(["set", "model"], sort=False).agg(["mean", "std"])
     )
-    texts = accuracies["mean"].map("{:.1f}%".format) + accuracies["std"].map(
-        " ± {:.1f}".format, "ignore"
-    ).fillna("")
+    deviations = accuracies["std"].map(lambda x: "" if pd.isna(x) else f" ± {x:.1f}")
+    texts = accuracies["mean"].map("{:.1f}%".format) + deviations
     counts = totals.groupby("set", sort=False).first()
     table = pd.DataFrame(
         {

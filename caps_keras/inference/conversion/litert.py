@@ -26,7 +26,7 @@ def convert_function(function: Callable[[Tensor], dict[str, Tensor]], shape: Sha
 
 def quantize_weights(content: bytes) -> bytes:
     """Small and depthwise kernels stay in float32: they take little space, and cause most of the error."""
-    from ai_edge_quantizer import qtyping, quantizer
+    from litert_quantizer import qtyping, quantizer
 
     file = quantizer.Quantizer(bytearray(content))
     # The runtime cannot multiply by a batch of 8-bit matrices, so it widens those first.
