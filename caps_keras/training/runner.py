@@ -72,8 +72,9 @@ class RunContext:
         per_image = 2 * sizes.head_weights or ROOT_FACTOR * math.sqrt(sizes.multiply_adds)
         return self.epoch_seconds.get(config, per_image * len(config.split.train) + EPOCH_OVERHEAD)
 
-    def estimate_remaining_work(self, config: RunConfig) -> float:
-        epochs = config.count_remaining_epochs()
+    def estimate_remaining_work(self, config: RunConfig, epochs_done: float = 0) -> float:
+        """`epochs_done` is the fractional epoch of a run in progress, which is ahead of its checkpoint."""
+        epochs = min(config.count_remaining_epochs(), config.recipe.epochs - epochs_done)
         return self.estimate_epoch_work(config) * (epochs and epochs + config.count_final_epochs())
 
     @contextlib.contextmanager

@@ -28,8 +28,8 @@ def parse_verdicts(text):
 
 
 def render_results(name, results, directory):
-    name = "asl_dw_vs_sc" if name == "asl_full_width_mini" else name
-    experiment = EXPERIMENTS["cfc_vs_capsnet" if name.startswith("cfc_full") else name]
+    report = (RESULTS / name / "report.md").read_text(encoding="utf-8")
+    experiment = EXPERIMENTS[re.search(r"-m caps_keras\.experiments (\w+)", report)[1]]
     return experiment.render_findings(results, "", directory)
 
 

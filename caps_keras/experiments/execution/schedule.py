@@ -104,15 +104,14 @@ class Schedule:
                 future.result()
                 on_finished(config := pending.pop(future))
                 progress.log_message(config.format_epoch(config.directory.read_history()[-1]))
+            remaining_work = sum(
+                context.estimate_remaining_work(x, self._epochs_done[self.configs.index(x)])
+                for x in pending.values()
+            )
             progress.report_work(
                 f"Training {min(len(pending), self.worker_count)} of {len(pending)} remaining runs",
-                total_work - sum(map(self._estimate_worker_load, pending.values())),
+                total_work - remaining_work,
             )
-
-    def _estimate_worker_load(self, config: RunConfig) -> float:
-        """The run's remaining work, without the part of an epoch that its worker has done."""
-        epochs = config.recipe.epochs - self._epochs_done[self.configs.index(config)]
-        return float(min(epochs, config.count_remaining_epochs()) * self.context.estimate_epoch_work(config))
 
 
 def _train_in_worker(config: RunConfig, context: RunContext) -> None:

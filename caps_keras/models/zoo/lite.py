@@ -47,9 +47,9 @@ def build_capsnet(
         block.append(
             keras.layers.Activation(activation, name=f"{name}_{getattr(activation, '__name__', activation)}")
         )
-        shape = _compute_shape(features, (None, *config.input_shape))
-        is_skipped = skip_connections and _compute_shape(block, shape) == shape
-        features.extend([_add_skip_connection(block, shape)] if is_skipped else block)
+        if skip_connections:
+            block = _add_skip_connection(block, _compute_shape(features, (None, *config.input_shape)))
+        features.extend(block)
 
     # Strided convolutions halve the images until they fit in `max_side`.
     reduction = max(config.input_shape[:2]) / checks.validate_integer("max_side", max_side)
@@ -67,12 +67,14 @@ def _compute_shape(chain: list[keras.layers.Layer], input_shape: Shape) -> Shape
     return functools.reduce(lambda shape, layer: tuple(layer.compute_output_shape(shape)), chain, input_shape)
 
 
-def _add_skip_connection(block: list[keras.layers.Layer], shape: Shape) -> keras.Model:
-    """One layer that adds the output of `block` to its input."""
+def _add_skip_connection(block: list[keras.layers.Layer], shape: Shape) -> list[keras.layers.Layer]:
+    """Wrap `block` in one layer that adds its input to its output, unless it changes `shape`."""
+    if _compute_shape(block, shape) != shape:
+        return block
     inputs = keras.Input(batch_shape=shape, name=f"{block[0].name}_input")
     outputs = functools.reduce(lambda x, layer: layer(x), block, inputs)
     total = keras.layers.Add(name=f"{block[0].name}_sum")([inputs, outputs])
-    return keras.Model(inputs, total, name=f"{block[0].name}_block")
+    return [keras.Model(inputs, total, name=f"{block[0].name}_block")]
 
 
 register_model(
