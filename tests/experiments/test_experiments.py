@@ -257,6 +257,14 @@ class TestWithoutTraining:
             assert message in result.output
 
 
+@pytest.mark.one_backend
+def test_both_heads_get_the_front_end_that_the_method_states():
+    plan = EXPERIMENTS["lite_cifar10_wide"].create_plan(Request("cifar10", Scale.LAPTOP))
+    expected = {"filters": 38, "extra_convs": 2, "skip_connections": True}
+    assert [x.options for x in plan.candidates] == [{"head": x, **expected} for x in ("capsules", "softmax")]
+    assert "`filters=38`, `extra_convs=2`, `skip_connections=True`" in plan.departures[0]
+
+
 @pytest.mark.skipif(BACKEND != "torch", reason="quickest where nothing compiles")
 class TestOnTheOfficialSplit:
     def test_a_front_end_is_compared_with_its_softmax_head(self, tmp_path, tiny_backbone):

@@ -27,11 +27,18 @@ METHOD = (
 # No paper has these models, so that scale only trains for longer.
 PAPER_SCALE_FACTOR = 5
 ASL_PER_CLASS = 200
+LITE_WORKER_BYTES = 3 * 2**30
 LITE: dict[str, Any] = {"learning_rate": 0.015, "muon": True, "weight_decay": 0.05}
 
 
 def _declare_experiment(
-    name: str, title: str, source: str, recipe: Recipe, split: str = "official", model: str = "lite_capsnet"
+    name: str,
+    title: str,
+    source: str,
+    recipe: Recipe,
+    split: str = "official",
+    model: str = "lite_capsnet",
+    **model_options: Any,
 ) -> Experiment:
     def create_plan(request: Request) -> Plan:
         smoke = request.scale is Scale.SMOKE
@@ -44,11 +51,20 @@ def _declare_experiment(
         )
         heads = {model: "capsules", model.replace("capsnet", "softmax"): "softmax"}
         candidates = (
-            Candidate({"head": heads[name]}, model, scaled, {"head": heads[name]})
+            Candidate({"head": heads[name]}, model, scaled, {"head": heads[name], **model_options})
             for name in validate_choices("model", request.models or heads, heads)
         )
         per_class = 20 if smoke else ASL_PER_CLASS if source == "asl" else None
-        return Plan(repeat_candidates(candidates, request.repeats), per_class, METHOD, (split,), min_side=28)
+        options = ", ".join(f"`{key}={value!r}`" for key, value in model_options.items())
+        method = (*[f"The front-end has {options}."] * bool(options), *METHOD)
+        return Plan(
+            repeat_candidates(candidates, request.repeats),
+            per_class,
+            method,
+            (split,),
+            min_side=28,
+            worker_bytes=LITE_WORKER_BYTES if model == "lite_capsnet" and not smoke else 0,
+        )
 
     choices = ("models", "epochs", "repeats", "mixed_precision", *["weights"] * (model == "backbone_capsnet"))
     summary = f"{model} on {title}, and what its capsules add"
@@ -72,6 +88,15 @@ SOFTMAX_COMPARISONS = (
         "CIFAR-10, trained for five times as long",
         "cifar10",
         Recipe(40, 128, **LITE, max_shift=3, mirror=True, distortion=Distortion(erase=0.45)),
+    ),
+    _declare_experiment(
+        "lite_cifar10_wide",
+        "CIFAR-10, with a wider front-end and skip connections",
+        "cifar10",
+        Recipe(20, 128, **LITE, max_shift=3, mirror=True, distortion=Distortion(erase=0.45)),
+        filters=38,
+        extra_convs=2,
+        skip_connections=True,
     ),
     _declare_experiment(
         "lite_mnist",
